@@ -24,6 +24,9 @@ if(HOPSTORE_SANITIZE)
   add_link_options(-fsanitize=${HOPSTORE_SANITIZE})
 endif()
 
+# A fused multiply-add would round the floats that decide a pick differently on each backend.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
+
 function(hopstore_warnings target)
   set(strict $<BOOL:${HOPSTORE_WERROR}>)
   target_compile_options(${target} PRIVATE
@@ -36,6 +39,7 @@ find_package(Threads REQUIRED)
 # All that is the same with CUDA, without it, and on the tests' simulator.
 add_library(hopstore_objects OBJECT
   src/core/array.cpp
+  src/core/descriptor.cpp
   src/core/device.cpp
   src/core/dtype.cpp
   src/core/machine.cpp
@@ -44,6 +48,7 @@ add_library(hopstore_objects OBJECT
   src/memory/gpu_queue.cpp
   src/memory/pages.cpp
   src/memory/region.cpp
+  src/memory/shared_file.cpp
   src/memory/system.cpp
   src/kernels/cpu/bitmap_index.cpp
   src/kernels/cpu/convert_run.cpp
@@ -52,22 +57,37 @@ add_library(hopstore_objects OBJECT
   src/kernels/cpu/move_rows.cpp
   src/kernels/cpu/relabel.cpp
   src/kernels/cpu/row_copier.cpp
+  src/comm/comm.cpp
+  src/comm/failure.cpp
+  src/comm/link.cpp
+  src/comm/mesh.cpp
+  src/comm/rendezvous.cpp
+  src/comm/socket.cpp
   src/table/access.cpp
   src/table/checked_access.cpp
+  src/table/files.cpp
   src/table/gpu_ids.cpp
   src/table/ids.cpp
   src/table/placement.cpp
+  src/table/sharding.cpp
   src/table/table.cpp
   src/table/transfer.cpp
   src/graph/build.cpp
   src/graph/gpu_build.cpp
   src/graph/graph.cpp
+  src/graph/sharding.cpp
   src/sample/cpu_sampler.cpp
   src/sample/gpu_sampler.cpp
   src/sample/hops.cpp
   src/sample/sample.cpp
   src/loader/batch.cpp
-  src/loader/pipeline.cpp)
+  src/loader/pipeline.cpp
+  src/wholegraph/files.cpp
+  src/wholegraph/memory.cpp
+  src/wholegraph/sample.cpp
+  src/wholegraph/self_loops.cpp
+  src/wholegraph/test_values.cpp
+  src/wholegraph/unique.cpp)
 hopstore_warnings(hopstore_objects)
 set_target_properties(hopstore_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(hopstore_objects PRIVATE include src)

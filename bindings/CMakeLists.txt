@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  array.cpp gpu.cpp graph.cpp loader.cpp module.cpp region.cpp table.cpp)
+  array.cpp comm.cpp gpu.cpp graph.cpp loader.cpp module.cpp region.cpp sharding.cpp table.cpp
+  wholegraph.cpp)
 hopstore_warnings(_core)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE hopstore)

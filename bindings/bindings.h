@@ -48,5 +48,8 @@ void bind_region(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_loader(nb::module_& module);
+void bind_comm(nb::module_& module);
+void bind_sharding(nb::module_& module);
+void bind_wholegraph(nb::module_& module);
 
 }  // namespace hopstore::bindings

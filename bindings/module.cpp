@@ -15,6 +15,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const TypeError& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const Unsupported& error) {
+    PyErr_SetString(PyExc_NotImplementedError, error.what());
   } catch (const std::system_error& error) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
   }
@@ -39,6 +41,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);  // Tables that a program holds until it exits are no leak.
   nb::register_exception_translator(translate);
   const nb::exception<GpuError> gpu_error(module, "GpuError", PyExc_RuntimeError);
+  const nb::exception<CommError> comm_error(module, "CommError", PyExc_RuntimeError);
   nb::class_<SystemInfo>(module, "SystemInfo")
       .def_ro("compiler", &SystemInfo::compiler)
       .def_ro("vector_unit", &SystemInfo::vector_unit)
@@ -53,4 +56,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_table(module);
   bind_graph(module);
   bind_loader(module);
+  bind_comm(module);
+  bind_sharding(module);
+  bind_wholegraph(module);
 }

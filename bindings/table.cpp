@@ -36,11 +36,12 @@ void bind_table(nb::module_& module) {
           "fd"_a, "name"_a, "offset"_a, "shape"_a, "dtype"_a)
       .def_static(
           "in_region",
-          [](Region& region, std::int64_t offset, const Shape& shape, std::string_view dtype) {
+          [](Region& region, std::int64_t offset, const Shape& shape, std::string_view dtype,
+             const Shape& strides) {
             return Table::in_region(region.shared_from_this(), offset, shape,
-                                    parse_dtype("Table.in_region", dtype));
+                                    parse_dtype("Table.in_region", dtype), strides);
           },
-          "region"_a, "offset"_a, "shape"_a, "dtype"_a)
+          "region"_a, "offset"_a, "shape"_a, "dtype"_a, "strides"_a)
       .def_prop_ro("shape", &Table::shape)
       .def_prop_ro("dtype", [](const Table& self) { return name_of(self.dtype()); })
       .def_prop_ro(
@@ -69,7 +70,17 @@ void bind_table(nb::module_& module) {
           [](const Table& self, int gpu, std::int64_t hot_rows, const std::optional<Array>& order,
              const Stream& stream) { return self.tiered({gpu}, hot_rows, order, stream); },
           "gpu"_a, "hot_rows"_a, "order"_a.none(), "stream"_a, WithoutGil())
-      .def("local", &Table::local)
+      .def("whole", &Table::whole)
+      .def_prop_ro("strides", [](const Table& self) { return self.parts()[0].rows.strides; })
+      .def_prop_ro("rank", [](const Table& self) { return self.owners().rank; })
+      .def_prop_ro("rank_offsets", [](const Table& self) { return self.owners().offsets; })
+      .def(
+          "owned_as",
+          [](const Table& self, const Shape& offsets, int rank) {
+            return self.owned_as({offsets, rank});
+          },
+          "offsets"_a, "rank"_a)
+      .def("slice", &Table::slice, "axis"_a, "begin"_a, "end"_a)
       .def(
           "gather",
           [](const Table& self, const Array& ids, std::optional<std::string_view> dtype,

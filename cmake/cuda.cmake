@@ -35,7 +35,8 @@ message(STATUS "hopstore's CUDA backend: ${HOPSTORE_CUDA_BUILT}")
 # These are also plain C++, in which form the stub and the simulator build them.
 set(HOPSTORE_KERNEL_SOURCES csc.cu hop.cu ids.cu move_rows.cu relabel.cu)
 list(TRANSFORM HOPSTORE_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/kernels/cuda/)
-set(HOPSTORE_RUNTIME_SOURCE ${PROJECT_SOURCE_DIR}/src/memory/gpu_runtime.cpp)
+set(HOPSTORE_RUNTIME_SOURCES gpu_mosaic.cpp gpu_runtime.cpp)
+list(TRANSFORM HOPSTORE_RUNTIME_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/memory/)
 target_sources(hopstore PRIVATE ${HOPSTORE_KERNEL_SOURCES})
 
 if(HOPSTORE_CUDA_BUILT)
@@ -48,7 +49,7 @@ if(HOPSTORE_CUDA_BUILT)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   set_target_properties(hopstore PROPERTIES
     CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
-  target_sources(hopstore PRIVATE ${HOPSTORE_RUNTIME_SOURCE} src/kernels/cuda/primitives.cu)
+  target_sources(hopstore PRIVATE ${HOPSTORE_RUNTIME_SOURCES} src/kernels/cuda/primitives.cu)
   target_compile_options(hopstore PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
   # The static runtime opens the driver when it is first called, so none is needed to load it.
   target_link_libraries(hopstore PRIVATE CUDA::cudart_static)

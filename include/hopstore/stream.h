@@ -21,6 +21,9 @@ struct Stream {
   /// Makes the results on a GPU. Without it each is an allocation of its own, which is safe on any
   /// stream but slow, since freeing it waits for the whole GPU.
   Allocator allocate = nullptr;
+
+  /// If positive, the most thread blocks that a kernel of the library's own may take.
+  int max_blocks = 0;
 };
 
 /// A dense copy of `array` on `device`, complete when the call returns.

@@ -13,6 +13,22 @@
 
 namespace hopstore {
 
+/// Which rank owns which rows of a table, and which rank this is.
+struct Owners {
+  std::vector<std::int64_t> offsets;  ///< [ranks + 1] The first row of each, and the end.
+  int rank = 0;
+
+  [[nodiscard]] int ranks() const { return static_cast<int>(offsets.size()) - 1; }
+  [[nodiscard]] std::int64_t begin() const { return offsets[rank]; }
+  [[nodiscard]] std::int64_t end() const { return offsets[rank + 1]; }
+};
+
+/// Departures from the rules of `gather_into` and `scatter`.
+struct AccessOptions {
+  bool skip_negative = false;  ///< A negative id is no error, and its row is not written.
+  bool wrap_integers = false;  ///< A scatter converts as a gather does, and refuses no value.
+};
+
 /// Rows of one shape and dtype, addressed by id. A `Table` is a handle: copies share the rows.
 ///
 /// All calls are thread-safe. A row that is gathered while it is being scattered may be torn.
@@ -56,10 +72,11 @@ class Table {
   [[nodiscard]] static Table map_file(int fd, std::string_view name, std::int64_t offset,
                                       const Shape& shape, DType dtype);
 
-  /// Dense rows that start `offset` bytes into a shared or mapped region.
+  /// Rows that start `offset` bytes into a shared or mapped region. They are dense unless `strides`
+  /// are given, none of them negative.
   /// @throws std::invalid_argument if the region does not hold them.
   [[nodiscard]] static Table in_region(std::shared_ptr<Region> region, std::int64_t offset,
-                                       const Shape& shape, DType dtype);
+                                       const Shape& shape, DType dtype, const Shape& strides = {});
 
   /// Joins parts, some of which may be empty, without a copy. They must agree in dtype, row shape
   /// and the strides within a row. With `row_map`, a permutation, row `i` of the table is row
@@ -81,7 +98,7 @@ class Table {
   /// For the CPU's kernels. Its rows must be in host memory.
   [[nodiscard]] TableView view() const;
 
-  /// This table if all of it is at `where`, and else a dense copy there.
+  /// This table if all of it is at `where`, and else a dense copy there, which is not sharded.
   [[nodiscard]] Table to(Placement where, const Stream& stream = {}) const;
 
   /// A copy with `hot_rows` rows on `gpu` and the rest pinned. Ids keep their meaning. The hot rows
@@ -101,7 +118,20 @@ class Table {
 
   /// All rows, without a copy. The result keeps them alive.
   /// @throws std::invalid_argument unless the table is flat.
+  [[nodiscard]] Array whole() const;
+
+  /// The same for the rows that this rank owns, which are all unless the table is sharded.
   [[nodiscard]] Array local() const;
+
+  [[nodiscard]] const Owners& owners() const;
+
+  /// The same rows with other owners. It moves nothing.
+  /// @throws std::invalid_argument unless the offsets rise from 0 to the number of rows.
+  [[nodiscard]] Table owned_as(Owners owners) const;
+
+  /// A view of the indices [begin, end) along an axis of a flat table. Rows keep their owners.
+  /// @throws std::out_of_range unless 0 <= begin <= end <= the axis's extent.
+  [[nodiscard]] Table slice(int axis, std::int64_t begin, std::int64_t end) const;
 
   /// Changes with each scatter, also one by another process that shares the rows.
   [[nodiscard]] std::uint64_t version() const;
@@ -116,11 +146,13 @@ class Table {
 
   /// Like `gather`, into `out` of shape [ids, row shape...] and any dtype and strides. If the call
   /// throws, `out` is unchanged.
-  void gather_into(const ArrayView& ids, const ArrayView& out, const Stream& stream = {}) const;
+  void gather_into(const ArrayView& ids, const ArrayView& out, const Stream& stream = {},
+                   const AccessOptions& options = {}) const;
 
   /// Sets row `ids[i]` to `rows[i]`; of repeated ids the last wins. Float tables round what they
   /// get, and others refuse a value that they cannot hold. If the call throws, nothing is written.
-  void scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream = {}) const;
+  void scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream = {},
+               const AccessOptions& options = {}) const;
 
  private:
   friend struct TableInternals;

@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hopstore import _core
-from hopstore._core import GpuError
+from hopstore._core import CommError, GpuError
+from hopstore.comm import Communicator, init
 from hopstore.graph import Graph, Sample
 from hopstore.settings import (
     get_num_threads,
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 __version__: str = _core.version
 
 __all__ = [
+    "CommError",
+    "Communicator",
     "Dataset",
     "GpuError",
     "Graph",
@@ -32,6 +35,7 @@ __all__ = [
     "Table",
     "get_num_threads",
     "get_pool_limit",
+    "init",
     "num_gpus",
     "open",
     "set_num_threads",

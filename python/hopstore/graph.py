@@ -8,6 +8,7 @@ from typing import Any
 
 from hopstore import _arrays, _checks, _core, _gpu
 from hopstore._arrays import ArrayLike
+from hopstore.comm import Communicator, allocating, checked_partition, require_comm
 from hopstore.table import Table
 
 
@@ -58,7 +59,6 @@ class Graph:
         self._gpu = core.placement.gpu
 
     @classmethod
-    @_gpu.retry_when_full
     def from_edges(
         cls,
         src: ArrayLike,
@@ -67,19 +67,30 @@ class Graph:
         weight: ArrayLike = None,
         time: ArrayLike = None,
         device: Any = None,
+        comm: Communicator | None = None,
+        partition: Sequence[int] | None = None,
     ) -> Graph:
         """Build from the edges `src[i] -> dst[i]`, keeping repeats, self loops and their order.
 
         `num_nodes` defaults to the largest id plus one. The graph is built where the edges are, and
-        kept there or on `device`.
+        kept there or on `device`. With `comm` it is collective: each rank passes its own edges,
+        which are numbered in rank order, and owns `partition[rank]` nodes.
         """
         op = "Graph.from_edges"
-        _checks.refuse_unsupported(op, weight=(weight, None), time=(time, None))
-        count = None if num_nodes is None else _checks.integer(op, "num_nodes", num_nodes)
-        where = None if device is None else _gpu.placement(op, device)
-        stream = _gpu.stream_for(-1, src, dst)
-        ends = _arrays.to_core(op, "src", src, stream), _arrays.to_core(op, "dst", dst, stream)
-        return cls(_core.Graph.from_edges(*ends, count, stream))._moved(where)
+
+        def make() -> Graph:
+            _checks.refuse_unsupported(op, weight=(weight, None), time=(time, None))
+            count = None if num_nodes is None else _checks.integer(op, "num_nodes", num_nodes)
+            counts = checked_partition(op, comm, partition)
+            where = None if device is None else _gpu.placement(op, device)
+            stream = _gpu.stream_for(-1, src, dst)
+            ends = _arrays.to_core(op, "src", src, stream), _arrays.to_core(op, "dst", dst, stream)
+            if comm is None:
+                return cls(_core.Graph.from_edges(*ends, count, stream))._moved(where)
+            where = where or _core.Placement(ends[0].gpu)
+            return cls(_core.join_edges(comm.core, *ends, count, where, counts, stream))
+
+        return allocating(op, comm, make)
 
     @classmethod
     @_gpu.retry_when_full
@@ -142,6 +153,29 @@ class Graph:
     def device(self) -> str:
         """Where the graph is: "cpu", "pinned" or such as "cuda:0"."""
         return self.core.placement.name
+
+    @property
+    def partition(self) -> tuple[int, ...]:
+        """How many nodes each rank owns. A graph that is not sharded has one rank."""
+        *others, last = self.indptr.partition
+        return *others, last - 1
+
+    def shard(
+        self, comm: Communicator, partition: Sequence[int] | None = None, device: Any = None
+    ) -> Graph:
+        """Return a sharded copy of a graph that is the same on every rank. Collective.
+
+        Each rank owns `partition[rank]` nodes and their incoming edges, and samples from any.
+        """
+        op = "Graph.shard"
+
+        def make() -> Graph:
+            counts = checked_partition(op, comm, partition)
+            where = self.core.placement if device is None else _gpu.placement(op, device)
+            stream = _gpu.stream_between(self._gpu, where)
+            return Graph(_core.shard_graph(comm.core, self.core, where, counts, stream))
+
+        return allocating(op, require_comm(op, comm), make)
 
     @_gpu.retry_when_full
     def to(self, device: Any) -> Graph:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+import os
 import sys
 import warnings
 import weakref
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hopstore import _arrays, _checks, _core, _gpu, _lending, _sharing
 from hopstore._arrays import ArrayLike
 from hopstore._numpy import np
+from hopstore.comm import Communicator, allocating, checked_partition, require_comm
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,7 +28,8 @@ class Table:
     """Rows of one shape and dtype, held once for all processes.
 
     Calls release the GIL and may come from several threads. A table pickles as a handle, so a
-    child process maps the same memory.
+    child process maps the same memory. One that is made with `comm` is sharded: each rank owns a
+    run of rows, and reads and writes any of them without the others.
     """
 
     def __init__(self, core: _core.Table, *, frozen: bool = False) -> None:
@@ -74,26 +78,95 @@ class Table:
         return table
 
     @classmethod
-    @_gpu.retry_when_full
     def zeros(
         cls,
         shape: int | Sequence[int],
         dtype: Any = "float32",
         device: Any = "cpu",
-        comm: Any = None,
+        comm: Communicator | None = None,
         partition: Sequence[int] | None = None,
     ) -> Table:
         """Make a table of zeros. `dtype` is a name, or a NumPy or torch dtype.
 
         The memory is taken now: a table that does not fit raises MemoryError here, never later.
+        With `comm` it is collective. `partition` is each rank's number of rows; by default each in
+        turn takes ceil(rows / ranks), or what is left.
         """
         op = "Table.zeros"
-        _checks.refuse_unsupported(op, comm=(comm, None), partition=(partition, None))
-        where = _gpu.placement(op, device)
-        extents = _checks.integers(op, "shape", shape if isinstance(shape, Iterable) else [shape])
-        return cls(
-            _core.Table.zeros(extents, _arrays.dtype_name(dtype), where, _gpu.stream_for(where.gpu))
+
+        def make() -> Table:
+            counts = checked_partition(op, comm, partition)
+            where, name = _gpu.placement(op, device), _arrays.dtype_name(dtype)
+            sizes = _checks.integers(op, "shape", shape if isinstance(shape, Iterable) else [shape])
+            stream = _gpu.stream_for(where.gpu)
+            if comm is None:
+                return cls(_core.Table.zeros(sizes, name, where, stream))
+            return cls(_core.zeros_on_ranks(op, comm.core, sizes, name, where, counts, stream))
+
+        return allocating(op, comm, make)
+
+    @classmethod
+    def from_shards(cls, rows: ArrayLike, comm: Communicator, device: Any = None) -> Table:
+        """Join each rank's `rows` in rank order, each owned by its rank. Collective.
+
+        The ranks that have any must agree on the dtype and the shape of a row.
+        """
+        op = "Table.from_shards"
+
+        def make() -> Table:
+            where = None if device is None else _gpu.placement(op, device)
+            stream = _gpu.stream_for(-1 if where is None else where.gpu, rows)
+            own = _arrays.to_core(op, "rows", rows, stream)
+            where = where or _core.Placement(own.gpu)
+            return cls(_core.join_on_ranks(op, comm.core, own, where, stream))
+
+        return allocating(op, require_comm(op, comm), make)
+
+    @classmethod
+    def from_files(
+        cls,
+        paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        dtype: Any = None,
+        width: int | None = None,
+        device: Any = "cpu",
+        comm: Communicator | None = None,
+        partition: Sequence[int] | None = None,
+        columns: str | Sequence[str] | None = None,
+    ) -> Table:
+        """Read the rows of raw, `.npy` or Parquet files, in the order given.
+
+        Raw files need `dtype` and `width`, where 0 makes a 1-D table. Other files are converted to
+        `dtype` and checked against `width`, if given. `columns` chooses among a Parquet file's.
+        With `comm` it is collective, and each rank reads only the rows that it will own.
+        """
+        from hopstore.io.table_files import table_from_files
+
+        return table_from_files(
+            paths,
+            dtype=dtype,
+            width=width,
+            columns=columns,
+            device=device,
+            comm=comm,
+            partition=partition,
         )
+
+    def shard(
+        self, comm: Communicator, partition: Sequence[int] | None = None, device: Any = None
+    ) -> Table:
+        """Return a sharded copy of a table that is the same on every rank. Collective.
+
+        Each rank reads only the rows that it will own. `device` is by default this table's.
+        """
+        op = "Table.shard"
+
+        def make() -> Table:
+            counts = checked_partition(op, comm, partition)
+            where = self.core.placement if device is None else _gpu.placement(op, device)
+            stream = _gpu.stream_between(self._gpu, where)
+            return Table(_core.copy_to_ranks(op, comm.core, self.core, where, counts, stream))
+
+        return allocating(op, require_comm(op, comm), make)
 
     @property
     def core(self) -> _core.Table:
@@ -128,9 +201,36 @@ class Table:
         """All rows, none, or a tiered table's hot ones."""
         return self._core.rows_on_gpu
 
+    @property
+    def partition(self) -> tuple[int, ...]:
+        """How many rows each rank owns. A table that is not sharded has one rank."""
+        return tuple(end - begin for begin, end in itertools.pairwise(self._core.rank_offsets))
+
+    @property
+    def local_range(self) -> range:
+        """The rows that this rank owns."""
+        return range(*self._core.rank_offsets[self._core.rank :][:2])
+
+    def view(self, rows: slice | None = None, columns: slice | None = None) -> Table:
+        """Return a table over some of the same rows and columns. Rows keep their owners."""
+        op = "Table.view"
+        if self._lender is not None:
+            raise ValueError(f"[{op}] Expected a table that borrows no tensor. Slice the tensor.")
+        core = self.core
+        for axis, part in enumerate((rows, columns)):
+            if part is None:
+                continue
+            if not isinstance(part, slice) or part.step not in (None, 1):
+                raise TypeError(f"[{op}] Expected a slice without a step, got {part!r}.")
+            if axis >= len(self.shape):
+                raise ValueError(f"[{op}] Expected a table with columns, got shape {self.shape}.")
+            begin, end, _ = part.indices(self.shape[axis])
+            core = core.slice(axis, begin, max(begin, end))
+        return Table(core, frozen=self._frozen)
+
     @_gpu.retry_when_full
     def to(self, device: Any, non_blocking: bool = False) -> Table:
-        """Return this table if all of it is on `device`, and else a copy there.
+        """Return this table if all of it is on `device`, and else a copy there, not sharded.
 
         It is complete on return, also with `non_blocking`, which PyG's `Data.to` passes.
         """
@@ -230,11 +330,16 @@ class Table:
 
         The view outlives the table. Writes to a view of a stored dataset never reach its files.
         """
+        own = self.local_range
+        return (self if len(own) == len(self) else self.view(slice(own.start, own.stop))).whole()
+
+    def whole(self) -> ArrayLike:
+        """Return the same kind of view of all rows, also those of other ranks."""
         core = self.core
         if self._gpu >= 0:
             torch = _checks.require_module("Table.local", "torch", extra="torch")
             return torch.from_dlpack(self) if self._lender is None else self._lender.detach()
-        view = _arrays.to_numpy(core.local())
+        view = _arrays.to_numpy(core.whole())
         if self._frozen or not core.region.writable:
             view.flags.writeable = False
         return view
@@ -266,7 +371,7 @@ class Table:
                 f"[Table] Expected a table in host memory for NumPy, got one on {self.device}. "
                 "Copy it with table.to('cpu')."
             )
-        return np.array(self.local(), dtype) if copy else np.asarray(self.local(), dtype)
+        return np.array(self.whole(), dtype) if copy else np.asarray(self.whole(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         if not self.core.region.writable:
@@ -274,10 +379,10 @@ class Table:
         if self._gpu >= 0 and self._lender is not None:
             with sys.modules["torch"].cuda.device(self._gpu):
                 return self._lender.__dlpack__(**options)  # torch may still be writing it.
-        return _arrays.DLPackExport(self.core.local()).__dlpack__(**options)
+        return _arrays.DLPackExport(self.core.whole()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _arrays.DLPackExport(self.core.local()).__dlpack_device__()
+        return _arrays.DLPackExport(self.core.whole()).__dlpack_device__()
 
     def __repr__(self) -> str:
         place = "" if self.device == "cpu" else f", device={self.device}"
@@ -293,12 +398,13 @@ class Table:
         core = self.core
         if not core.is_flat:
             return self._tiered(self._gpu, self.rows_on_gpu, self._order)
-        return Table(_core.Table.copy_of(core.local(), core.placement, _gpu.stream_for(self._gpu)))
+        return Table(_core.Table.copy_of(core.whole(), core.placement, _gpu.stream_for(self._gpu)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         core = self.core
         if self._gpu < 0 and core.region.is_attachable():
-            return _attach, (core.region, core.offset, self.shape, self.dtype)
+            layout = core.offset, self.shape, self.dtype, core.strides
+            return _attach, (core.region, *layout, (core.rank_offsets, core.rank))
         warnings.warn(
             f"[pickle] {self} is on a GPU, borrows an array, or is a stored table that this "
             "process has written to, so it is pickled as a copy. Table.from_array(x, device='cpu') "
@@ -306,7 +412,7 @@ class Table:
             stacklevel=2,
         )
         bits = np.ascontiguousarray(
-            np.asarray((self.to("cpu") if self._gpu >= 0 else self).core.local())
+            np.asarray((self.to("cpu") if self._gpu >= 0 else self).core.whole())
         )
         tiers = None if core.is_flat else (self.rows_on_gpu, self._order)
         return _from_bits, (bits, self.dtype, self.device, tiers)
@@ -336,8 +442,15 @@ def _as_one_row(value: Any) -> ArrayLike:
     return value[None] if hasattr(value, "shape") else [value]
 
 
-def _attach(region: _core.Region, offset: int, shape: Sequence[int], dtype: str) -> Table:
-    return Table(_core.Table.in_region(region, offset, shape, dtype))
+def _attach(
+    region: _core.Region,
+    offset: int,
+    shape: Sequence[int],
+    dtype: str,
+    strides: Sequence[int],
+    owners: tuple[Sequence[int], int],
+) -> Table:
+    return Table(_core.Table.in_region(region, offset, shape, dtype, strides).owned_as(*owners))
 
 
 def _from_bits(

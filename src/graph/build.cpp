@@ -118,8 +118,8 @@ class Sorter {
         dst_(dst),
         buckets_(buckets),
         indptr_(indptr),
-        indices_(indices.local().values<Index>().data()),
-        edge_ids_(edge_ids.local().values<EdgeId>().data()),
+        indices_(indices.whole().values<Index>().data()),
+        edge_ids_(edge_ids.whole().values<EdgeId>().data()),
         places_(kOp, buckets.num_edges),
         // All threads' buffers together then hold at most a sixteenth of the edges.
         max_buffered_(std::max<std::int64_t>(1 << 16, buckets.num_edges / 16 / parallel_width())) {}
@@ -233,7 +233,7 @@ class Sorter {
 Table store_ids(std::string_view op, const IdReader& ids, std::int64_t limit, DType dtype) {
   Table table = shared_table(op, {ids.size()}, dtype);
   visit_id_type(dtype == DType::kInt64, [&]<typename T>(T) {
-    T* out = table.local().values<T>().data();
+    T* out = table.whole().values<T>().data();
     parallel_blocks(ids.size(), 1 << 18, [&](std::int64_t begin, std::int64_t end) {
       ids.for_each_block(begin, end, limit, [&](std::int64_t first, std::span<std::int64_t> block) {
         std::ranges::transform(block, out + first,
@@ -247,7 +247,7 @@ Table store_ids(std::string_view op, const IdReader& ids, std::int64_t limit, DT
 CscTables build_csc(const IdReader& src, const IdReader& dst, std::int64_t num_nodes,
                     const BuildOptions& options) {
   const Table indptr = shared_table(kOp, {num_nodes + 1}, DType::kInt64);
-  const auto offsets = indptr.local().values<std::int64_t>();
+  const auto offsets = indptr.whole().values<std::int64_t>();
   offsets.back() = dst.size();
   const Buckets buckets = count_buckets(dst, num_nodes);
   if (buckets.sorted) {

@@ -21,11 +21,11 @@ CscTables build_csc(gpu::Queue& queue, const ArrayView& src, const ArrayView& ds
 
   CscTables csc{column(nodes + 1, DType::kInt64), column(edges, id_dtype(nodes)), std::nullopt};
   if (destinations.sorted) {
-    gpu::find_offsets(queue, dst, csc.indptr.local());
-    gpu::copy_array(queue, src, csc.indices.local());
+    gpu::find_offsets(queue, dst, csc.indptr.whole());
+    gpu::copy_array(queue, src, csc.indices.whole());
   } else {
     const Table& edge_ids = csc.edge_ids.emplace(column(edges, id_dtype(edges)));
-    gpu::sort_edges(queue, src, dst, csc.indptr.local(), csc.indices.local(), edge_ids.local());
+    gpu::sort_edges(queue, src, dst, csc.indptr.whole(), csc.indices.whole(), edge_ids.whole());
   }
   queue.wait();
   gpu::trim_pool(queue.device());

@@ -132,7 +132,7 @@ Graph Graph::from_csc(const ArrayView& indptr, const ArrayView& indices, const S
   const std::int64_t nodes = IdReader(kOp, "indptr", indptr).size() - 1;
   const IdReader sources(kOp, "indices", indices);
   const Table offsets = shared_table(kOp, {nodes + 1}, DType::kInt64);
-  cpu::copy(indptr, offsets.local());
+  cpu::copy(indptr, offsets.whole());
   require_never_decreasing(kOp, offsets);
   require_ends(kOp, offsets, sources.size());
   return {offsets, store_ids(kOp, sources, nodes, id_dtype(nodes)), std::nullopt};

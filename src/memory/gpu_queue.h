@@ -27,6 +27,7 @@ class Queue {
   [[nodiscard]] std::string_view op() const { return op_; }
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] void* stream() const { return stream_.handle; }
+  [[nodiscard]] int max_blocks() const { return stream_.max_blocks; }
 
   /// Uninitialised memory from the stream-ordered pool. It may be dropped while work that uses it
   /// is queued, but must not outlive the stream.

@@ -1,6 +1,7 @@
 #include "memory/gpu_runtime.h"
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -166,11 +167,7 @@ std::byte* allocate_by(std::string_view op, Device device, std::int64_t bytes,
   }
   if (status == cudaErrorMemoryAllocation) {
     trim_pool(device);  // It may have grown by part of the request.
-    const auto [free, total] = memory_of_current_gpu(op);
-    throw OutOfMemory(message(op, "Wanted ", bytes, " bytes on ", name_of(device), ", but only ",
-                              free, " of its ", total,
-                              " are free. Ask for less at a time, keep tables ",
-                              "pinned or tiered, or empty the framework's cache."));
+    throw_full(op, device, bytes);
   }
   check(op, "allocate memory on the GPU", status);
   return static_cast<std::byte*>(data);
@@ -248,6 +245,14 @@ std::byte* allocate(std::string_view op, Device device, std::int64_t bytes) {
   return allocate_by(op, device, bytes, [&](void** data) {
     return cudaMalloc(data, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1)));
   });
+}
+
+void throw_full(std::string_view op, Device device, std::int64_t bytes) {
+  const auto [free, total] = memory_of_current_gpu(op);
+  throw OutOfMemory(message(op, "Wanted ", bytes, " bytes on ", name_of(device), ", but only ",
+                            free, " of its ", total,
+                            " are free. Ask for less at a time, keep tables ",
+                            "pinned or tiered, or empty the framework's cache."));
 }
 
 void drain(Device device) noexcept {
@@ -335,6 +340,19 @@ bool is_pinned(std::string_view op, const std::byte* data) {
   void* seen = nullptr;
   return cleared(cudaHostGetDevicePointer(&seen, const_cast<std::byte*>(data), 0)) == cudaSuccess &&
          seen == data;
+}
+
+Device locate(std::string_view op, const void* data) {
+  if (!started) {
+    void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (driver == nullptr) return Device::cpu();
+    dlclose(driver);
+  }
+  if (num_gpus() == 0) return Device::cpu();
+  cudaPointerAttributes attributes{};
+  check(op, "look up an address", cudaPointerGetAttributes(&attributes, data));
+  if (attributes.type == cudaMemoryTypeManaged) return current_gpu(op);
+  return attributes.type == cudaMemoryTypeDevice ? Device::gpu(attributes.device) : Device::cpu();
 }
 
 void* create_stream(std::string_view op) {

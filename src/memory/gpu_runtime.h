@@ -38,6 +38,9 @@ void bind_thread(std::string_view op, Device device);
 /// @throws OutOfMemory with the bytes wanted and free, as does `allocate_on_stream`.
 [[nodiscard]] std::byte* allocate(std::string_view op, Device device, std::int64_t bytes);
 
+/// Throws that. The GPU must be current.
+[[noreturn]] void throw_full(std::string_view op, Device device, std::int64_t bytes);
+
 /// Waits for all work on the GPU, which must come before its memory is given back.
 void drain(Device device) noexcept;
 void release(Device device, std::byte* data) noexcept;
@@ -65,6 +68,10 @@ void unpin(std::byte* data) noexcept;
 
 /// Whether a GPU can read this host address directly.
 [[nodiscard]] bool is_pinned(std::string_view op, const std::byte* data);
+
+/// The device whose memory holds an address, with managed memory as the current GPU's. It does not
+/// start CUDA unless this process has loaded the driver.
+[[nodiscard]] Device locate(std::string_view op, const void* data);
 
 // Streams. Their GPU must be current, except to destroy one.
 

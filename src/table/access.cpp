@@ -79,25 +79,53 @@ void leave(gpu::Queue& queue, const Table& table) {
   if (!is_wholly_on_gpu(table)) queue.wait();
 }
 
-bool must_fit(const Table& table, const ArrayView& rows) {
-  return !is_float(table.dtype()) && rows.dtype != table.dtype();
+bool must_fit(const Table& table, const ArrayView& rows, const AccessOptions& options) {
+  return !is_float(table.dtype()) && rows.dtype != table.dtype() && !options.wrap_integers;
 }
 
-void scatter_on_cpu(const Table& table, const ArrayView& ids, const ArrayView& rows) {
-  const Array checked = IdReader(kScatter, "ids", ids).read_all(table.num_rows());
-  const bool stage = overlaps(table, rows) || (must_fit(table, rows) && !rows.is_dense());
-  const Array source = stage ? copy_to(kScatter, rows, Device::cpu(), {}) : Array(rows, nullptr);
-  if (must_fit(table, rows)) require_exact(kScatter, source, table.dtype());
-  cpu::scatter(table.view(), table.parts()[0].rows, checked.values<const std::int64_t>(), source);
+/// Checked ids on the host. If some were skipped, `positions` says where the others stood.
+struct KeptIds {
+  Array ids;
+  std::optional<std::vector<std::int64_t>> positions;
+};
+
+KeptIds keep_ids(std::string_view op, const Table& table, const ArrayView& ids,
+                 const AccessOptions& options) {
+  KeptIds kept{IdReader(op, "ids", ids, options.skip_negative).read_all(table.num_rows()), {}};
+  const auto values = kept.ids.values<std::int64_t>();
+  if (!options.skip_negative || std::ranges::find(values, -1) == values.end()) return kept;
+  std::vector<std::int64_t>& positions = kept.positions.emplace();
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (values[i] < 0) continue;
+    values[positions.size()] = values[i];
+    positions.push_back(i);
+  }
+  kept.ids.shape[0] = std::ssize(positions);
+  return kept;
+}
+
+void scatter_on_cpu(const Table& table, const ArrayView& ids, const ArrayView& rows,
+                    const AccessOptions& options) {
+  const KeptIds kept = keep_ids(kScatter, table, ids, options);
+  const bool checks = must_fit(table, rows, options);
+  Array source(rows, nullptr);
+  if (kept.positions) {
+    source = Table::borrow(rows).gather(*kept.positions);
+  } else if (overlaps(table, rows) || (checks && !rows.is_dense())) {
+    source = copy_to(kScatter, rows, Device::cpu(), {});
+  }
+  if (checks) require_exact(kScatter, source, table.dtype());
+  cpu::scatter(table.view(), table.parts()[0].rows, kept.ids.values<const std::int64_t>(), source);
 }
 
 void scatter_on_gpu(const Table& table, const ArrayView& ids, const ArrayView& rows, Device device,
-                    void* stream) {
-  const Stream inside = gpu::with_scratch_outputs(kScatter, stream);
+                    const Stream& stream, const AccessOptions& options) {
+  Stream inside = gpu::with_scratch_outputs(kScatter, stream.handle);
+  inside.max_blocks = stream.max_blocks;
   gpu::Queue queue(kScatter, device, inside);
-  GpuIds checked(queue, "ids", ids, table.num_rows());
+  GpuIds checked(queue, "ids", ids, table.num_rows(), options.skip_negative);
   checked.require_valid();
-  if (must_fit(table, rows)) {
+  if (must_fit(table, rows, options)) {
     require_exact(kScatter, copy_to(kScatter, rows, Device::cpu(), inside), table.dtype());
   }
   const bool stage = !rows.device.is_gpu() || overlaps(table, rows);
@@ -127,7 +155,8 @@ Array Table::gather(const ArrayView& ids, std::optional<DType> dtype, const Stre
   return out;
 }
 
-void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream& stream) const {
+void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream& stream,
+                        const AccessOptions& options) const {
   require_shape(kGather, "out", out, shape_of_rows(*this, count_ids(kGather, "ids", ids)));
   if (out.is_broadcast()) {
     throw std::invalid_argument(message(kGather, "Expected out to have memory for each element, ",
@@ -136,27 +165,29 @@ void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream
   const Device device = device_of_call(kGather, {placement().device, ids.device, out.device});
   const bool direct = !overlaps(*this, out);
   if (!device.is_gpu() || !placement().gpu_can_read()) {
-    const Array host_ids = on_host(kGather, ids, stream);
-    if (!direct || out.device.is_gpu()) {
-      return transfer(kGather, gather_on_cpu(*this, host_ids, out.dtype, out.device.is_gpu()), out,
-                      stream);
+    const KeptIds kept = keep_ids(kGather, *this, on_host(kGather, ids, stream), options);
+    if (!kept.positions && direct && !out.device.is_gpu()) {
+      return gather_checked(*this, kept.ids.values<const std::int64_t>(), out);
     }
-    const Array checked = IdReader(kGather, "ids", host_ids).read_all(num_rows());
-    return gather_checked(*this, checked.values<const std::int64_t>(), out);
+    const Array staged = gather_on_cpu(*this, kept.ids, out.dtype, out.device.is_gpu());
+    return kept.positions ? borrow(out).scatter(*kept.positions, staged, stream)
+                          : transfer(kGather, staged, out, stream);
   }
   gpu::Queue queue(kGather, device, stream);
-  GpuIds checked(queue, "ids", ids, num_rows());
+  GpuIds checked(queue, "ids", ids, num_rows(), options.skip_negative);
   checked.require_valid();
   if (direct && out.device.is_gpu()) {
     gather_checked(queue, *this, checked.array(), out);
     return leave(queue, *this);
   }
   const Array staged = queue.scratch(out.shape, out.dtype);
+  if (options.skip_negative) transfer(kGather, out, staged, stream);
   gather_checked(queue, *this, checked.array(), staged);
   transfer(kGather, staged, out, stream);
 }
 
-void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream) const {
+void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream,
+                    const AccessOptions& options) const {
   if (!std::ranges::all_of(parts(), [](const Part& part) { return part.region->writable(); })) {
     throw std::invalid_argument(
         message(kScatter, "Expected a writable table, got one that borrows a read-only array."));
@@ -164,9 +195,9 @@ void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& s
   require_shape(kScatter, "rows", rows, shape_of_rows(*this, count_ids(kScatter, "ids", ids)));
   const Device device = device_of_call(kScatter, {placement().device, ids.device, rows.device});
   if (device.is_gpu() && placement().gpu_can_read()) {
-    scatter_on_gpu(*this, ids, rows, device, stream.handle);
+    scatter_on_gpu(*this, ids, rows, device, stream, options);
   } else {
-    scatter_on_cpu(*this, on_host(kScatter, ids, stream), on_host(kScatter, rows, stream));
+    scatter_on_cpu(*this, on_host(kScatter, ids, stream), on_host(kScatter, rows, stream), options);
   }
   // Afterwards, so that a reader who started before the end sees a change.
   for (const Part& part : parts()) part.region->note_write();

@@ -19,6 +19,12 @@ gpu::Rows rows_of(const gpu::Queue& queue, const Table& table, const ArrayView& 
 
 }  // namespace
 
+void finish_work(std::string_view op, const Table& table, const Stream& stream) {
+  const Placement where = table.placement();
+  if (!where.gpu_can_read()) return;
+  gpu::Queue(op, where.is_pinned ? current_gpu(op) : where.device, stream).wait();
+}
+
 void gather_checked(const Table& table, std::span<const std::int64_t> ids, const ArrayView& out) {
   cpu::gather(table.view(), table.parts()[0].rows, ids, out);
   for (const auto& [region, rows] : table.parts()) region->note_reads(rows, out.nbytes());

@@ -12,19 +12,20 @@ namespace hopstore {
 namespace {
 
 [[noreturn]] void throw_stray(const gpu::Queue& queue, std::string_view name, const ArrayView& ids,
-                              std::int64_t limit) {
+                              std::int64_t limit, bool skip_negative = false) {
   const Array host = on_host(queue.op(), ids, {queue.stream()});
-  static_cast<void>(IdReader(queue.op(), name, host).fingerprint(limit));
+  static_cast<void>(IdReader(queue.op(), name, host, skip_negative).fingerprint(limit));
   throw std::invalid_argument(
       message(queue.op(), "Expected ", name, " to stay the same during the call."));
 }
 
 }  // namespace
 
-GpuIds::GpuIds(gpu::Queue& queue, std::string_view name, const ArrayView& ids, std::int64_t limit)
-    : queue_(queue), name_(name), ids_(ids), limit_(limit) {
+GpuIds::GpuIds(gpu::Queue& queue, std::string_view name, const ArrayView& ids, std::int64_t limit,
+               bool skip_negative)
+    : queue_(queue), name_(name), ids_(ids), limit_(limit), skip_negative_(skip_negative) {
   if (!ids.device.is_gpu()) {
-    copy_ = queue.upload(IdReader(queue.op(), name, ids).read_all(limit));
+    copy_ = queue.upload(IdReader(queue.op(), name, ids, skip_negative).read_all(limit));
     return;
   }
   copy_ = queue.scratch({count_ids(queue.op(), name, ids)});
@@ -32,7 +33,7 @@ GpuIds::GpuIds(gpu::Queue& queue, std::string_view name, const ArrayView& ids, s
   // The kernel writes its verdict straight to the host, which saves a copy and a fill.
   fault_ = allocate_pinned(queue.op(), {1}, DType::kInt64);
   *gpu::first(fault_) = 0;
-  gpu::read_ids(queue, ids, limit, gpu::first(copy_), gpu::first(fault_));
+  gpu::read_ids(queue, ids, limit, skip_negative, gpu::first(copy_), gpu::first(fault_));
   mark_ = gpu::mark(queue.op(), queue.stream());
   waits_ = queue.waits();
 }
@@ -52,7 +53,8 @@ void GpuIds::settle() {
 
 void GpuIds::require_valid() {
   settle();
-  if (fault_.data != nullptr && *gpu::first(fault_) != 0) throw_stray(queue_, name_, ids_, limit_);
+  if (fault_.data == nullptr || *gpu::first(fault_) == 0) return;
+  throw_stray(queue_, name_, ids_, limit_, skip_negative_);
 }
 
 gpu::IdSummary checked_summary(gpu::Queue& queue, std::string_view name, const ArrayView& ids,

@@ -15,8 +15,9 @@ namespace hopstore {
 /// queued before the verdict is in.
 class GpuIds {
  public:
-  /// The arguments must outlive this object.
-  GpuIds(gpu::Queue& queue, std::string_view name, const ArrayView& ids, std::int64_t limit);
+  /// The arguments must outlive this object. With `skip_negative`, a negative id is no fault.
+  GpuIds(gpu::Queue& queue, std::string_view name, const ArrayView& ids, std::int64_t limit,
+         bool skip_negative = false);
   GpuIds(const GpuIds&) = delete;
   GpuIds& operator=(const GpuIds&) = delete;
   ~GpuIds();
@@ -34,6 +35,7 @@ class GpuIds {
   std::string_view name_;
   const ArrayView& ids_;
   std::int64_t limit_;
+  bool skip_negative_;
   Array copy_;
   Array fault_;  // [1] Pinned.
   void* mark_ = nullptr;

@@ -25,14 +25,16 @@ std::int64_t count_ids(std::string_view op, std::string_view name, const ArrayVi
   return ids.shape[0];
 }
 
-IdReader::IdReader(std::string_view op, std::string_view name, const ArrayView& ids)
+IdReader::IdReader(std::string_view op, std::string_view name, const ArrayView& ids,
+                   bool skip_negative)
     : op_(op),
       name_(name),
       data_(ids.data),
       dtype_(ids.dtype),
       size_(count_ids(op, name, ids)),
       stride_(ids.strides[0]),
-      convert_(cpu::convert_run(ids.dtype, DType::kInt64)) {
+      convert_(cpu::convert_run(ids.dtype, DType::kInt64)),
+      skip_negative_(skip_negative && ids.dtype != DType::kUInt64) {
   if (ids.device.is_gpu()) {
     throw std::invalid_argument(
         message(op, "Expected ", name, " on the host, got them on ", name_of(ids.device), "."));
@@ -47,7 +49,12 @@ void IdReader::read(std::int64_t begin, std::span<std::int64_t> out, std::int64_
   std::uint64_t bits = 0;
   for (const std::uint64_t id : out) bits |= id | (static_cast<std::uint64_t>(limit) - 1 - id);
   if (bits >> 63 == 0) return;
-  const auto bad = std::ranges::find_if(out, [&](std::int64_t id) { return !in_range(id, limit); });
+  if (skip_negative_) {
+    for (std::int64_t& id : out) id = std::max<std::int64_t>(id, -1);
+  }
+  const auto bad = std::ranges::find_if(
+      out, [&](std::int64_t id) { return id >= limit || (id < 0 && !skip_negative_); });
+  if (bad == out.end()) return;
   const std::string value = dtype_ == DType::kUInt64
                                 ? std::to_string(static_cast<std::uint64_t>(*bad))
                                 : std::to_string(*bad);

@@ -27,7 +27,9 @@ class IdReader {
 
   /// `op` and `name` say whose argument it is in errors, and must outlive the reader.
   /// Throws as `count_ids` does, and std::invalid_argument for an array on a GPU.
-  IdReader(std::string_view op, std::string_view name, const ArrayView& ids);
+  /// With `skip_negative`, a negative id is read as -1.
+  IdReader(std::string_view op, std::string_view name, const ArrayView& ids,
+           bool skip_negative = false);
 
   [[nodiscard]] std::int64_t size() const { return size_; }
 
@@ -61,6 +63,7 @@ class IdReader {
   std::int64_t size_ = 0;
   std::int64_t stride_ = 0;
   cpu::ConvertRun convert_;
+  bool skip_negative_;
 };
 
 /// Checks that ids in [0, size), seen a block at a time, never repeat.

@@ -10,12 +10,23 @@
 
 namespace hopstore {
 
+/// @throws std::invalid_argument if the shape has no dimension.
+void require_rows(std::string_view op, const Shape& shape);
+
+/// `Table::zeros`, with errors that name `op`.
+[[nodiscard]] Table zero_table(std::string_view op, const Shape& shape, DType dtype,
+                               Placement where, const Stream& stream);
+
 /// `Table::zeros` on the host, with errors that name `op`.
 [[nodiscard]] Table shared_table(std::string_view op, const Shape& shape, DType dtype);
 
 /// A dense table, which on a GPU is not initialised.
 [[nodiscard]] Table new_table(std::string_view op, const Shape& shape, DType dtype,
                               Placement where);
+
+/// Fills `target`, on any device, with the rows from `first` on. Complete on return.
+void copy_rows(std::string_view op, const Table& table, std::int64_t first, const ArrayView& target,
+               const Stream& stream);
 
 /// The shape of `count` rows.
 [[nodiscard]] Shape shape_of_rows(const Table& table, std::int64_t count);
@@ -24,6 +35,9 @@ namespace hopstore {
 
 /// Whether no row of the table is in host memory.
 [[nodiscard]] bool is_wholly_on_gpu(const Table& table);
+
+/// Waits for what is queued on the stream, which may read or write the table, if a GPU can do so.
+void finish_work(std::string_view op, const Table& table, const Stream& stream);
 
 /// `Table::gather_into` on the CPU, for ids that are known to be rows and that nobody else can
 /// change, and an `out` that is apart from the table.

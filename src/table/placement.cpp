@@ -23,21 +23,27 @@ bool on_two_gpus(Device a, Device b) {
 
 /// Fills `target` with the rows `order[first:]` of `table`, or without an order with those from
 /// `first` on.
-void copy_rows(std::string_view op, const Table& table, const std::optional<Array>& order,
-               std::int64_t first, const ArrayView& target, const Stream& stream) {
+void gather_rows(std::string_view op, const Table& table, const std::optional<Array>& order,
+                 std::int64_t first, const ArrayView& target, const Stream& stream) {
   const std::int64_t count = target.shape[0];
-  if (!order && table.is_flat()) {
-    return transfer(op, table.local().rows(first, first + count), target, stream);
+  const bool by_host = on_two_gpus(table.placement().device, target.device);
+  if (!order && table.is_flat() && !by_host) {
+    return transfer(op, table.whole().rows(first, first + count), target, stream);
   }
   const std::int64_t step = rows_per_stage(target);
   for (std::int64_t begin = 0; begin < count; begin += step) {
     const std::int64_t end = std::min(begin + step, count);
     const Array ids = order ? Array(order->rows(first + begin, first + end), nullptr)
                             : allocate(op, {end - begin}, DType::kInt64);
-    if (!order)
+    if (!order) {
       std::iota(ids.values<std::int64_t>().begin(), ids.values<std::int64_t>().end(),
                 first + begin);
-    table.gather_into(ids, target.rows(begin, end), stream);
+    }
+    if (by_host) {  // The stream is the source's.
+      transfer(op, table.gather(ids, std::nullopt, stream), target.rows(begin, end), {});
+    } else {
+      table.gather_into(ids, target.rows(begin, end), stream);
+    }
   }
 }
 
@@ -73,12 +79,17 @@ Ranking rank_rows(const ArrayView& listed, std::int64_t num_rows) {
 
 }  // namespace
 
+void copy_rows(std::string_view op, const Table& table, std::int64_t first, const ArrayView& target,
+               const Stream& stream) {
+  gather_rows(op, table, std::nullopt, first, target, stream);
+}
+
 Table Table::copy_of(const ArrayView& rows, std::optional<Placement> where, const Stream& stream) {
   constexpr std::string_view kOp = "Table.from_array";
   const Placement target = where.value_or(Placement{rows.device});
   if (on_two_gpus(rows.device, target.device)) return copy_of(on_host(kOp, rows, stream), target);
   Table table = new_table(kOp, rows.shape, rows.dtype, target);
-  transfer(kOp, rows, table.local(), stream);
+  transfer(kOp, rows, table.whole(), stream);
   return table;
 }
 
@@ -86,9 +97,8 @@ Table Table::to(Placement where, const Stream& stream) const {
   constexpr std::string_view kOp = "Table.to";
   const auto is_there = [&](const Part& part) { return part.region->placement() == where; };
   if (std::ranges::all_of(parts(), is_there)) return *this;
-  if (on_two_gpus(placement().device, where.device)) return to(Placement::host(), stream).to(where);
   Table copy = new_table(kOp, shape(), dtype(), where);
-  copy_rows(kOp, *this, std::nullopt, 0, copy.local(), stream);
+  copy_rows(kOp, *this, 0, copy.whole(), stream);
   return copy;
 }
 
@@ -113,8 +123,8 @@ Table Table::tiered(Device gpu, std::int64_t hot_rows, const std::optional<Array
   const Table hot = new_table(kTiered, shape_of_rows(*this, hot_rows), dtype(), {gpu});
   const Table cold =
       new_table(kTiered, shape_of_rows(*this, num_rows() - hot_rows), dtype(), Placement::pinned());
-  copy_rows(kTiered, *this, sequence, 0, hot.local(), stream);
-  copy_rows(kTiered, *this, sequence, hot_rows, cold.local(), stream);
+  gather_rows(kTiered, *this, sequence, 0, hot.whole(), stream);
+  gather_rows(kTiered, *this, sequence, hot_rows, cold.whole(), stream);
   return from_parts({hot.parts()[0], cold.parts()[0]}, row_map);
 }
 

@@ -17,12 +17,6 @@ namespace {
 
 constexpr std::string_view kFromArray = "Table.from_array";
 
-void require_rows(std::string_view op, const Shape& shape) {
-  if (shape.empty()) {
-    throw std::invalid_argument(message(op, "Expected at least one dimension, got shape ()."));
-  }
-}
-
 bool same_row_layout(const ArrayView& a, const ArrayView& b) {
   if (a.dtype != b.dtype || a.ndim() != b.ndim()) return false;
   for (int axis = 1; axis < a.ndim(); ++axis) {
@@ -59,10 +53,17 @@ struct Table::State {
   std::optional<Array> row_map;
   Shape shape;
   Placement placement;
+  Owners owners;
   // For the GPU's kernels, if the table is not flat. They are at `placement`.
   Array gpu_segments;
   Array gpu_row_map;
 };
+
+void require_rows(std::string_view op, const Shape& shape) {
+  if (shape.empty()) {
+    throw std::invalid_argument(message(op, "Expected at least one dimension, got shape ()."));
+  }
+}
 
 Table new_table(std::string_view op, const Shape& shape, DType dtype, Placement where) {
   require_rows(op, shape);
@@ -74,15 +75,19 @@ Table shared_table(std::string_view op, const Shape& shape, DType dtype) {
   return new_table(op, shape, dtype, Placement::host());
 }
 
-Table Table::zeros(const Shape& shape, DType dtype, Placement where, const Stream& stream) {
-  constexpr std::string_view kOp = "Table.zeros";
-  Table table = new_table(kOp, shape, dtype, where);
+Table zero_table(std::string_view op, const Shape& shape, DType dtype, Placement where,
+                 const Stream& stream) {
+  Table table = new_table(op, shape, dtype, where);
   if (where.device.is_gpu()) {
-    gpu::Queue queue(kOp, where.device, stream);
-    queue.fill(table.local(), 0);
+    gpu::Queue queue(op, where.device, stream);
+    queue.fill(table.whole(), 0);
     queue.wait();
   }
   return table;
+}
+
+Table Table::zeros(const Shape& shape, DType dtype, Placement where, const Stream& stream) {
+  return zero_table("Table.zeros", shape, dtype, where, stream);
 }
 
 Table Table::borrow(const ArrayView& rows, std::shared_ptr<void> keep, bool writable) {
@@ -117,14 +122,25 @@ Table Table::map_file(int fd, std::string_view name, std::int64_t offset, const 
 }
 
 Table Table::in_region(std::shared_ptr<Region> region, std::int64_t offset, const Shape& shape,
-                       DType dtype) {
+                       DType dtype, const Shape& strides) {
   constexpr std::string_view kOp = "Table.in_region";
-  const std::int64_t bytes = dense_bytes(kOp, shape, dtype);
-  if (offset < 0 || bytes > region->size() - offset) {
-    throw std::invalid_argument(message(kOp, "Expected rows within the region's ", region->size(),
-                                        " bytes, got ", bytes, " bytes at offset ", offset, "."));
+  __int128_t bytes = dense_bytes(kOp, shape, dtype);
+  bool fits = strides.empty() || strides.size() == shape.size();
+  if (fits && bytes > 0 && !strides.empty()) {
+    bytes = size_of(dtype);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      fits &= in_range(strides[axis], kTooMany);
+      bytes += static_cast<__int128_t>(shape[axis] - 1) * strides[axis];
+    }
   }
-  const ArrayView rows(region->data() + offset, dtype, shape, region->placement().device);
+  if (!fits || offset < 0 || bytes > region->size() - offset) {
+    throw std::invalid_argument(
+        message(kOp, "Expected rows within the region's ", region->size(), " bytes, got ", dtype,
+                " ", describe(shape), " at offset ", offset,
+                strides.empty() ? "" : " with strides " + describe(strides), "."));
+  }
+  ArrayView rows(region->data() + offset, dtype, shape, region->placement().device);
+  if (!strides.empty()) rows.strides = strides;
   return from_parts({{std::move(region), rows}});
 }
 
@@ -159,8 +175,8 @@ Table Table::from_parts(std::vector<Part> parts, const std::optional<ArrayView>&
   if (state->placement.gpu_can_read() && (parts.size() > 1 || row_map)) {
     const auto place = [&](const ArrayView& array) {
       const Table copy = new_table(kOp, array.shape, array.dtype, state->placement);
-      transfer(kOp, array, copy.local(), {});
-      return copy.local();
+      transfer(kOp, array, copy.whole(), {});
+      return copy.whole();
     };
     const auto bytes = static_cast<std::int64_t>(parts.size() * sizeof(Segment));
     state->gpu_segments = place({state->segments.data(), DType::kUInt8, {bytes}});
@@ -169,6 +185,7 @@ Table Table::from_parts(std::vector<Part> parts, const std::optional<ArrayView>&
   }
   state->shape = first.shape;
   state->shape[0] = slots;
+  state->owners = {{0, slots}};
   state->parts = std::move(parts);
   return Table(std::move(state));
 }
@@ -241,13 +258,51 @@ TableView Table::view() const {
   };
 }
 
-Array Table::local() const {
+Array Table::whole() const {
   if (!is_flat()) {
     throw std::invalid_argument(message("Table.local", "Expected one part and no row map, got ",
                                         parts().size(), parts().size() == 1 ? " and a map" : "",
                                         ". A tiered table has no single view; gather from it."));
   }
   return {parts()[0].rows, parts()[0].region};
+}
+
+Array Table::local() const {
+  const Array all = whole();
+  return {all.rows(owners().begin(), owners().end()), all.owner};
+}
+
+const Owners& Table::owners() const {
+  return state_->owners;
+}
+
+Table Table::owned_as(Owners owners) const {
+  const auto& offsets = owners.offsets;
+  if (owners.rank < 0 || owners.rank >= owners.ranks() || offsets.front() != 0 ||
+      offsets.back() != num_rows() || !std::ranges::is_sorted(offsets)) {
+    throw std::invalid_argument(message("Table.owned_as", "Expected offsets that rise from 0 to ",
+                                        num_rows(), " and a rank among them, got ",
+                                        describe(offsets), " and ", owners.rank, "."));
+  }
+  auto state = std::make_shared<State>(*state_);
+  state->owners = std::move(owners);
+  return Table(std::move(state));
+}
+
+Table Table::slice(int axis, std::int64_t begin, std::int64_t end) const {
+  ArrayView rows = whole();
+  if (!in_range(axis, rows.ndim()) || begin < 0 || begin > end || end > rows.shape[axis]) {
+    throw std::out_of_range(message("Table.view", "Expected a range within the shape ",
+                                    describe(shape()), ", got [", begin, ", ", end, ") on axis ",
+                                    axis, "."));
+  }
+  if (begin < end && rows.size() > 0) rows.data += begin * rows.strides[axis];
+  rows.shape[axis] = end - begin;
+  Owners kept = owners();
+  if (axis == 0) {
+    for (std::int64_t& offset : kept.offsets) offset = std::clamp(offset, begin, end) - begin;
+  }
+  return from_parts({{parts()[0].region, rows}}).owned_as(std::move(kept));
 }
 
 std::uint64_t Table::version() const {

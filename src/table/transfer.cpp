@@ -54,10 +54,12 @@ void transfer(std::string_view op, const ArrayView& from, const ArrayView& to,
   }
 }
 
-Array copy_to(std::string_view op, const ArrayView& array, Device device, const Stream& stream) {
+Array copy_to(std::string_view op, const ArrayView& array, Device device, const Stream& stream,
+              std::optional<DType> dtype) {
+  const DType type = dtype.value_or(array.dtype);
   static_cast<void>(device_of_call(op, {array.device, device}));
-  Array copy = device.is_gpu() ? gpu::Queue(op, device, stream).output(array.shape, array.dtype)
-                               : allocate(op, array.shape, array.dtype);
+  Array copy = device.is_gpu() ? gpu::Queue(op, device, stream).output(array.shape, type)
+                               : allocate(op, array.shape, type);
   transfer(op, array, copy, stream);
   return copy;
 }

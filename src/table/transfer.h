@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "hopstore/array.h"
@@ -15,9 +16,9 @@ void transfer(std::string_view op, const ArrayView& from, const ArrayView& to,
 /// `array` itself if it is on the host, and else a copy there.
 [[nodiscard]] Array on_host(std::string_view op, const ArrayView& array, const Stream& stream);
 
-/// `copy_to`, with errors that name `op`.
+/// `copy_to`, with errors that name `op`, which may also convert.
 [[nodiscard]] Array copy_to(std::string_view op, const ArrayView& array, Device device,
-                            const Stream& stream);
+                            const Stream& stream, std::optional<DType> dtype = std::nullopt);
 
 /// How many rows of `array` to stage at a time.
 [[nodiscard]] std::int64_t rows_per_stage(const ArrayView& array);

@@ -133,7 +133,7 @@ def test_tiers_have_the_size_asked_for_and_ids_keep_their_meaning(source, argume
 def test_the_first_rows_of_an_order_are_the_hot_ones():
     table = hs.Table.from_array(X).tiered(0.03, order=[50, 9])
     first_part = table.core.region
-    hot = hs.Table(hs._core.Table.in_region(first_part, 0, (3, 5), "float32"))
+    hot = hs.Table(hs._core.Table.in_region(first_part, 0, (3, 5), "float32", ()))
     assert hot.device == GPU
     assert_array_equal(to_numpy(hot), X[[50, 9, 0]])
 

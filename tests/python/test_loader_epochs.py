@@ -238,7 +238,7 @@ def test_threads_end_however_the_epoch_does(backend):
 def test_a_threads_failure_reaches_the_training_loop(backend, tmp_path):
     write_random(tmp_path / "d.hop", num_nodes=200, with_ids=False)
     ds = hs.open(tmp_path / "d.hop")
-    np.asarray(ds.graph.indices.core.local())[-1] = 10**6
+    np.asarray(ds.graph.indices.core.whole())[-1] = 10**6
     ds.graph = ds.graph.to(backend.place)
     batches = []
     with pytest.raises(ValueError, match=r"damaged.*1000000"):

@@ -1,6 +1,7 @@
 set(runtime
   address_space.cpp
   controls.cpp
+  driver_memory.cpp
   machine.cpp
   runtime_devices.cpp
   runtime_memory.cpp
@@ -11,7 +12,7 @@ set(runtime
 add_library(hopstore_simulated STATIC
   $<TARGET_OBJECTS:hopstore_objects>
   ${HOPSTORE_KERNEL_SOURCES}
-  ${HOPSTORE_RUNTIME_SOURCE}
+  ${HOPSTORE_RUNTIME_SOURCES}
   ${runtime}
   access_check.cpp
   launch.cpp)

@@ -8,7 +8,8 @@
 // These variables are read at first use:
 //   HOPSTORE_SIMULATOR_DEVICES  1 to 8. The default is 2.
 //   HOPSTORE_SIMULATOR_ORDER    As for `simulator_set_order`. The default is "shuffled".
-//   HOPSTORE_SIMULATOR_FAILURE  no_driver, old_driver, no_device, no_pools or no_host_pointers.
+//   HOPSTORE_SIMULATOR_FAILURE  no_driver, old_driver, no_device, no_pools, no_host_pointers,
+//                               no_sharing or no_peers.
 //
 // The controls are thread-safe, plain C for the sake of ctypes, and do not start CUDA. Those that
 // return an `int` status give 0 or a `cudaError_t`. A stream is named by its device and its handle,

@@ -69,7 +69,7 @@ class Dataset:
     @cached_property
     def split(self) -> dict[str, NDArray[np.int64]]:
         """The rows of "train", "val" and "test"; an empty dict if the dataset has no split."""
-        stored = {name: self._tables[name].local() for name in SPLITS if name in self._tables}
+        stored = {name: self._tables[name].whole() for name in SPLITS if name in self._tables}
         if not stored:
             return {}
         return {name: stored.get(name, np.empty(0, dtype=np.int64)) for name in SPLITS}

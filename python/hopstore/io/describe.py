@@ -15,10 +15,10 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     """The document that `hopstore info --json` prints."""
     nodes, edges = dataset.manifest.node_types[0], dataset.manifest.edge_types[0]
 
-    in_degrees = np.diff(dataset.graph.indptr.local())
+    in_degrees = np.diff(dataset.graph.indptr.whole())
     _check(dataset, edges.arrays["indptr"], "degrees", in_degrees, 0, dataset.num_edges + 1)
     out_degrees = np.zeros(dataset.num_nodes, dtype=np.int64)
-    sources = dataset.graph.indices.local()
+    sources = dataset.graph.indices.whole()
     for start in range(0, len(sources), _CHUNK):
         chunk = sources[start : start + _CHUNK]
         _check(dataset, edges.arrays["indices"], "nodes", chunk, 0, dataset.num_nodes)
@@ -58,7 +58,7 @@ def _spread(degrees: NDArray[Any]) -> dict[str, float]:
 def _labels(dataset: Dataset) -> dict[str, Any]:
     if dataset.y is None:
         return {"num_labelled": 0, "classes": None, "class_sizes": None}
-    labels, names = dataset.y.local(), dataset.classes
+    labels, names = dataset.y.whole(), dataset.classes
     entry = dataset.manifest.node_types[0].arrays["y"]
     _check(dataset, entry, "labels", labels, -1, 2**63 if names is None else len(names))
     labels = labels[labels >= 0]

@@ -48,7 +48,7 @@ def decode_ids(file: Table, entry: Entry) -> NDArray[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    content = file.local()
+    content = file.whole()
     # All of it is about to be read anyway, and damaged Parquet can decode to wrong ids.
     crc32 = f"{zlib.crc32(content.data):08x}"
     if crc32 != entry.crc32:

@@ -75,9 +75,9 @@ def _node_faults(nodes: NodeType, sound: dict[str, Table]) -> Iterator[tuple[str
         try:
             if role == "y":
                 limit = 2**63 if nodes.classes is None else len(nodes.classes)
-                _check_range("labels", table.local(), -1, limit)
+                _check_range("labels", table.whole(), -1, limit)
             elif role in SPLITS:
-                _check_range("rows", table.local(), 0, nodes.num_nodes)
+                _check_range("rows", table.whole(), 0, nodes.num_nodes)
             elif role == "ids":
                 _check_distinct(decode_ids(table, entry))
         except ValueError as error:

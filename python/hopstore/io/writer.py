@@ -114,7 +114,7 @@ def _node_arrays(
 
 
 def _integers(name: str, values: Any, low: int, high: int) -> NDArray[np.int64]:
-    array = values.local() if isinstance(values, Table) else np.asarray(values)
+    array = values.whole() if isinstance(values, Table) else np.asarray(values)
     if array.ndim != 1:
         raise ValueError(f"[write] Expected {name} to be 1-D, got shape {list(array.shape)}.")
     if array.size > 0:
@@ -134,8 +134,8 @@ def _write_arrays(folder: Path, owner: str, arrays: Mapping[str, Array]) -> dict
             raise TypeError(
                 f"[write] Expected {role} to be one of {', '.join(npy.DESCRIPTORS)}, got {dtype}."
             )
-        # The native view gives bfloat16 as its bits, where `local()` would need ml_dtypes.
-        rows = np.asarray(array.core.local()) if isinstance(array, Table) else array
+        # The native view gives bfloat16 as its bits, where `whole()` would need ml_dtypes.
+        rows = np.asarray(array.core.whole()) if isinstance(array, Table) else array
         file = f"{owner}.{role}.npy"
         size, crc32 = _write_file(folder / file, _npy_chunks(rows, dtype))
         entries[role] = Entry(file, dtype, rows.shape, size, crc32)

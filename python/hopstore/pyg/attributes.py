@@ -53,7 +53,7 @@ class Attribute:
             return rows.movedim(0, self._dim).contiguous() if self._dim else rows
         if isinstance(value, Table):
             ids = ids.to(value.device)
-            return index_select(value.local(), ids, self._dim) if self._dim else value.gather(ids)
+            return index_select(value.whole(), ids, self._dim) if self._dim else value.gather(ids)
         if isinstance(value, list | tuple):
             entries = [value[i] for i in ids.tolist()]
             return entries if isinstance(value, list) else tuple(entries)
@@ -88,7 +88,7 @@ def _borrow(value: Any, dim: int, gpu: int) -> Table | None:
     if isinstance(value, Table):
         if value.core.placement.gpu not in (-1, gpu if dim == 0 else -1):
             return None
-        return value if dim == 0 else Table.from_array(np.moveaxis(value.local(), dim, 0), False)
+        return value if dim == 0 else Table.from_array(np.moveaxis(value.whole(), dim, 0), False)
     if type(value) in (torch.Tensor, torch.nn.Parameter):
         if value.requires_grad or not value.is_cpu or value.layout is not torch.strided:
             return None

@@ -34,7 +34,7 @@ def read_task(dataset: Dataset, seed: int) -> Task:
         raise ValueError(
             f"[train] Expected {dataset.path} to have labels, got none. Import it with --label."
         )
-    labels = dataset.y.local()
+    labels = dataset.y.whole()
     num_classes = int(labels.max(initial=-1)) + 1
     limit = _MAX_CLASSES if dataset.classes is None else len(dataset.classes)
     if num_classes > limit:

@@ -71,6 +71,11 @@ void visit_unrolled(const UniformPicker& picker, const Visit& visit) {
   }
 }
 
+template <typename Visit>
+void visit_unrolled(const WholeGraphPicker& picker, const Visit& visit) {
+  visit(picker);
+}
+
 /// Reads a column of ids below `limit` at `positions` into `ids`, which may be the same array.
 void fetch(const TableView& table, bool wide, std::int64_t limit, const char* name,
            std::span<const std::int64_t> positions, std::int64_t* ids) {
@@ -128,26 +133,39 @@ Hop<Picker>::Hop(const GraphView& graph, const Picker& picker,
 }
 
 template <typename Picker>
-void Hop<Picker>::pick_and_fetch(std::int64_t block, const HopOutput& out) const {
+HopOutput Hop<Picker>::pick_block(std::int64_t block, const HopOutput& out) const {
   const std::int64_t at = offsets_[block];
   const HopOutput part{out.src + at, out.dst + at, out.edge_ids + at};
   const Requests requests{reinterpret_cast<const EdgeRange*>(ranges_.data), block * block_size_,
                           std::min((block + 1) * block_size_, size_), first_};
   visit_unrolled(picker_,
                  [&](auto picker) { run_native([&] { pick_edges(picker, requests, part); }); });
-  fetch_edges(graph_, part, offsets_[block + 1] - at);
+  return part;
+}
+
+template <typename Picker>
+void Hop<Picker>::pick(std::int64_t* offsets, std::int64_t* dst, std::int64_t* positions) const {
+  const auto* ranges = reinterpret_cast<const EdgeRange*>(ranges_.data);
+  offsets[0] = 0;
+  for (std::int64_t i = 0; i < size_; ++i) offsets[i + 1] = offsets[i] + picker_.count(ranges[i]);
+  parallel_for(std::ssize(offsets_) - 1,
+               [&](std::int64_t block) { pick_block(block, {positions, dst, positions}); });
 }
 
 template <typename Picker>
 void Hop<Picker>::run(const HopOutput& out, Relabeller& sources) const {
   if (num_edges() == 0) return;
   parallel_ordered(
-      std::ssize(offsets_) - 1, [&](std::int64_t block) { pick_and_fetch(block, out); },
+      std::ssize(offsets_) - 1,
+      [&](std::int64_t block) {
+        fetch_edges(graph_, pick_block(block, out), offsets_[block + 1] - offsets_[block]);
+      },
       [&] { sources.start({out.src, out.src + num_edges()}); },
       [&](std::int64_t block) { sources.advance(offsets_[block + 1]); });
   sources.finish();
 }
 
 template class Hop<UniformPicker>;
+template class Hop<WholeGraphPicker>;
 
 }  // namespace hopstore::cpu

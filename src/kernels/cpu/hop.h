@@ -12,6 +12,7 @@
 #include "hopstore/graph.h"
 #include "kernels/cpu/relabel.h"
 #include "kernels/pick.h"
+#include "kernels/wholegraph_pick.h"
 
 namespace hopstore::cpu {
 
@@ -35,8 +36,13 @@ class Hop {
   /// Picks, fetches and relabels `num_edges()` edges. `sources` learns the new nodes.
   void run(const HopOutput& out, Relabeller& sources) const;
 
+  /// Only picks, so of the graph's `indices` it needs just their number. `offsets` [frontier + 1]
+  /// gets where each request's edges start, and each edge its destination and position.
+  void pick(std::int64_t* offsets, std::int64_t* dst, std::int64_t* positions) const;
+
  private:
-  void pick_and_fetch(std::int64_t block, const HopOutput& out) const;
+  /// Returns the block's part of `out`.
+  HopOutput pick_block(std::int64_t block, const HopOutput& out) const;
 
   GraphView graph_;
   Picker picker_;
@@ -48,5 +54,6 @@ class Hop {
 };
 
 extern template class Hop<UniformPicker>;
+extern template class Hop<WholeGraphPicker>;
 
 }  // namespace hopstore::cpu

@@ -64,6 +64,24 @@ void sort_as(const Queue& queue, const ArrayView& src, const ArrayView& dst,
   copy_array(queue, view(edges.current), edge_ids);
 }
 
+/// An item for each node's offset and loop, and for each old edge.
+struct AddSelfLoops {
+  const std::int64_t* indptr;
+  const std::int64_t* indices;
+  std::int64_t num_nodes;
+  std::int64_t* new_indptr;
+  std::int64_t* new_indices;
+
+  HOPSTORE_KERNEL void operator()(std::int64_t i) const {
+    if (i <= num_nodes) new_indptr[i] = indptr[i] + i;
+    if (i < num_nodes) new_indices[indptr[i] + i] = i;
+    if (i >= indptr[num_nodes]) return;
+    const std::int64_t node =
+        first_index(num_nodes, [&](std::int64_t k) { return indptr[k + 1] > i; });
+    new_indices[i + node + 1] = indices[i];
+  }
+};
+
 }  // namespace
 
 void find_offsets(const Queue& queue, const ArrayView& sorted_dst, const ArrayView& indptr) {
@@ -78,6 +96,13 @@ void sort_edges(const Queue& queue, const ArrayView& src, const ArrayView& dst,
   } else {
     sort_as<std::uint64_t>(queue, src, dst, indptr, indices, edge_ids);
   }
+}
+
+void add_self_loops(const Queue& queue, const ArrayView& indptr, const ArrayView& indices,
+                    const ArrayView& new_indptr, const ArrayView& new_indices) {
+  for_each(queue, std::max(indptr.size(), indices.size()),
+           AddSelfLoops{first(indptr), first(indices), indptr.size() - 1, first(new_indptr),
+                        first(new_indices)});
 }
 
 }  // namespace hopstore::gpu

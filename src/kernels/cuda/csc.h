@@ -17,4 +17,9 @@ void find_offsets(const Queue& queue, const ArrayView& sorted_dst, const ArrayVi
 void sort_edges(const Queue& queue, const ArrayView& src, const ArrayView& dst,
                 const ArrayView& indptr, const ArrayView& indices, const ArrayView& edge_ids);
 
+/// Queues a copy of a sound graph in which each node's list starts with the node itself. All four
+/// arrays are dense and int64.
+void add_self_loops(const Queue& queue, const ArrayView& indptr, const ArrayView& indices,
+                    const ArrayView& new_indptr, const ArrayView& new_indices);
+
 }  // namespace hopstore::gpu

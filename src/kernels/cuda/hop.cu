@@ -63,12 +63,17 @@ struct PickEdges {
 /// A graph's `indices` or `edge_ids`.
 struct Column {
   RowFinder rows;
+  bool present;
   bool wide;
   std::int64_t limit;
   Damage::Kind kind;
 
-  /// The id at `position`, or -1 if it is damaged.
+  Column(const TableView& table, bool is_wide, std::int64_t id_limit, Damage::Kind fault)
+      : rows(table), present(table.num_segments > 0), wide(is_wide), limit(id_limit), kind(fault) {}
+
+  /// The id at `position`, or -1 if it is damaged. Without the column, that is the position.
   HOPSTORE_KERNEL std::int64_t fetch(std::int64_t position, Damage* damage) const {
+    if (!present) return position;
     std::int64_t id = 0;
     const bool sound = wide ? fetch_id<std::int64_t>(rows, position, limit, id)
                             : fetch_id<std::uint32_t>(rows, position, limit, id);
@@ -92,7 +97,6 @@ template <typename Picker>
 struct FetchEdges {
   Column indices;
   Column edge_ids;
-  bool has_edge_ids = false;
   Picker picker;
   Frontier frontier;
   const EdgeRange* ranges = nullptr;
@@ -108,7 +112,7 @@ struct FetchEdges {
     const std::int64_t position =
         picker.takes_all(range) ? range.begin + (edge - offsets[i]) : out.ids[edge];
     const std::int64_t source = indices.fetch(position, damage);
-    out.ids[edge] = has_edge_ids ? edge_ids.fetch(position, damage) : position;
+    out.ids[edge] = edge_ids.fetch(position, damage);
     out.src[edge] = source;
     out.dst[edge] = frontier.begin() + i;
   }
@@ -166,15 +170,15 @@ void Hop<Picker>::run(const ArrayView& edges, std::int64_t* count) const {
   for_each(queue_, frontier_.bound,
            PickEdges<Picker>{picker_, ranges, first(offsets_), frontier_.bound, out.ids,
                              first(scratch), count});
-  const Column indices{RowFinder(graph_.indices), graph_.wide_indices, graph_.num_sources,
-                       Damage::kIndices};
-  const Column edge_ids{RowFinder(graph_.edge_ids), graph_.wide_edge_ids, all, Damage::kEdgeIds};
+  const Column indices(graph_.indices, graph_.wide_indices, graph_.num_sources, Damage::kIndices);
+  const Column edge_ids(graph_.edge_ids, graph_.wide_edge_ids, all, Damage::kEdgeIds);
   for_each(queue_, bound,
-           FetchEdges<Picker>{indices, edge_ids, graph_.edge_ids.num_segments > 0, picker_,
-                              frontier_, ranges, first(offsets_), out, damage_});
+           FetchEdges<Picker>{indices, edge_ids, picker_, frontier_, ranges, first(offsets_), out,
+                              damage_});
 }
 
 template class Hop<UniformPicker>;
+template class Hop<WholeGraphPicker>;
 
 void append_edges(const Queue& queue, const ArrayView& edges, std::int64_t count,
                   const ArrayView& ends, const ArrayView& ids, std::int64_t at) {

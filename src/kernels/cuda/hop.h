@@ -7,6 +7,7 @@
 #include "hopstore/graph.h"
 #include "kernels/cuda/views.h"
 #include "kernels/pick.h"
+#include "kernels/wholegraph_pick.h"
 #include "memory/gpu_queue.h"
 
 namespace hopstore::gpu {
@@ -43,8 +44,12 @@ class Hop {
   /// [1] Their number, on the GPU.
   [[nodiscard]] ArrayView num_edges() const;
 
+  /// [bound + 1] The first edge of each request.
+  [[nodiscard]] const Array& offsets() const { return offsets_; }
+
   /// Queues the pick and fetch. `edges` [3, at least their number] gets their sources (global, and
-  /// -1 where damaged), destinations (positions) and ids. `*count` gets their number.
+  /// -1 where damaged), destinations (positions) and ids. `*count` gets their number. If the
+  /// graph's `indices` have no segments, it only picks, and the sources mean nothing.
   void run(const ArrayView& edges, std::int64_t* count) const;
 
  private:
@@ -53,11 +58,12 @@ class Hop {
   Picker picker_;
   Frontier frontier_;
   Damage* damage_;
-  Array ranges_;   // [bound] EdgeRange
-  Array offsets_;  // [bound + 1] The first edge of each request.
+  Array ranges_;  // [bound] EdgeRange
+  Array offsets_;
 };
 
 extern template class Hop<UniformPicker>;
+extern template class Hop<WholeGraphPicker>;
 
 /// Queues copying the first `count` columns of a hop's `edges` to `ends` [2, m] and `ids` [m], from
 /// column `at` on.

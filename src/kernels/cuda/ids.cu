@@ -14,13 +14,14 @@ namespace {
 struct ReadIds {
   IdColumn ids;
   std::int64_t limit;
+  bool skip_negative;
   std::int64_t* out;
   std::int64_t* fault;
 
   HOPSTORE_KERNEL void operator()(std::int64_t i) const {
     const std::int64_t id = ids(i);
     out[i] = in_range(id, limit) ? id : -1;
-    if (!in_range(id, limit)) set_flag(fault);
+    if (id >= limit || (id < 0 && !skip_negative)) set_flag(fault);
   }
 };
 
@@ -85,10 +86,11 @@ struct Summarize {
 
 }  // namespace
 
-void read_ids(const Queue& queue, const ArrayView& ids, std::int64_t limit, std::int64_t* out,
-              std::int64_t* fault) {
+void read_ids(const Queue& queue, const ArrayView& ids, std::int64_t limit, bool skip_negative,
+              std::int64_t* out, std::int64_t* fault) {
   require_aligned(queue.op(), ids);
-  for_each(queue, ids.shape[0], ReadIds{IdColumn(ids), limit, out, fault});
+  for_each(queue, ids.shape[0],
+           ReadIds{IdColumn(ids), limit, skip_negative && ids.dtype != DType::kUInt64, out, fault});
 }
 
 void keep_last(const Queue& queue, std::int64_t* ids, std::int64_t count) {

@@ -9,9 +9,10 @@
 namespace hopstore::gpu {
 
 /// Queues a copy to `out`. An id that is not in [0, limit) becomes -1, which every kernel passes
-/// over, and sets `*fault`, which may be in pinned memory, to 1.
-void read_ids(const Queue& queue, const ArrayView& ids, std::int64_t limit, std::int64_t* out,
-              std::int64_t* fault);
+/// over, and sets `*fault`, which may be in pinned memory, to 1, unless it is negative and
+/// `skip_negative` is set.
+void read_ids(const Queue& queue, const ArrayView& ids, std::int64_t limit, bool skip_negative,
+              std::int64_t* out, std::int64_t* fault);
 
 /// Queues turning each id that occurs again later into -1.
 void keep_last(const Queue& queue, std::int64_t* ids, std::int64_t count);

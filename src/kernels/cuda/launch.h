@@ -62,6 +62,7 @@ template <typename Item>
 void for_each(const Queue& queue, std::int64_t count, Item item,
               std::int64_t max_blocks = kMaxBlocks) {
   if (count <= 0) return;
+  if (queue.max_blocks() > 0 && queue.max_blocks() < max_blocks) max_blocks = queue.max_blocks();
   const std::int64_t blocks = ceil_div(count, kBlockSize);
   void* arguments[] = {&count, &item};
   check(

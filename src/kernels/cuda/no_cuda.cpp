@@ -2,6 +2,7 @@
 #include "core/message.h"
 #include "hopstore/error.h"
 #include "kernels/cuda/launch.h"
+#include "memory/gpu_mosaic.h"
 #include "memory/gpu_runtime.h"
 
 namespace hopstore {
@@ -45,6 +46,7 @@ void release_host(std::byte*) noexcept {}
 void pin(std::string_view op, std::byte*, std::int64_t) { refuse(op); }
 void unpin(std::byte*) noexcept {}
 bool is_pinned(std::string_view op, const std::byte*) { refuse(op); }
+Device locate(std::string_view, const void*) { return Device::cpu(); }
 void* create_stream(std::string_view op) { refuse(op); }
 void destroy_stream(Device, void*) noexcept {}
 void copy(std::string_view op, std::byte*, const std::byte*, std::int64_t, void*) { refuse(op); }
@@ -54,6 +56,13 @@ void sleep_until_done(std::string_view op, void*) { refuse(op); }
 void* mark(std::string_view op, void*) { refuse(op); }
 void drop_mark(void*) noexcept {}
 void wait_for_mark(std::string_view op, void*) { refuse(op); }
+
+std::int64_t Mosaic::granule(std::string_view op, Device) { refuse(op); }
+bool Mosaic::is_possible(std::string_view, Device) { return false; }
+Mosaic::Mosaic(std::string_view op, Device, std::int64_t bytes) : size_(bytes) { refuse(op); }
+Mosaic::~Mosaic() = default;
+Descriptor Mosaic::create(std::int64_t, std::int64_t) { refuse(op_); }
+void Mosaic::attach(std::int64_t, std::int64_t, int) { refuse(op_); }
 
 void run_on_host(const Queue& queue, std::int64_t, std::function<void(std::int64_t)>) { refuse(queue.op()); }  // NOLINT(performance-*)
 void exclusive_sum(const Queue& queue, const std::int64_t*, std::int64_t*, std::int64_t) { refuse(queue.op()); }

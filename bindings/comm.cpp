@@ -1,0 +1,121 @@
+#include "hopstore/comm.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <system_error>
+
+#include "bindings.h"
+#include "core/message.h"
+#include "hopstore/error.h"
+
+namespace hopstore::bindings {
+namespace {
+
+/// Lets Ctrl-C end a wait. Python runs signal handlers on its main thread alone.
+void run_signal_handlers() {
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::string_view view_of(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::bytes bytes_of(const UniqueId& id) {
+  return nb::bytes(id.bytes.data(), id.bytes.size());
+}
+
+UniqueId id_of(const nb::bytes& bytes) {
+  UniqueId id;
+  if (bytes.size() != id.bytes.size()) {
+    throw std::invalid_argument(message("Communicator", "Expected a unique id of ", id.bytes.size(),
+                                        " bytes, got ", bytes.size(), "."));
+  }
+  view_of(bytes).copy(id.bytes.data(), id.bytes.size());
+  return id;
+}
+
+template <typename Call>
+std::vector<nb::bytes> received(const Call& call) {
+  const std::vector<std::string> parts = (Unlocked(), call());
+  std::vector<nb::bytes> list;
+  list.reserve(parts.size());
+  for (const std::string& part : parts) list.emplace_back(part.data(), part.size());
+  return list;
+}
+
+/// The core's exception that Python would see as the type of `error`.
+std::exception_ptr exception_like(nb::handle error, const std::string& text, nb::handle gpu_error) {
+  const auto is = [&](nb::handle type) { return nb::isinstance(error, type); };
+  if (is(PyExc_TypeError)) return std::make_exception_ptr(TypeError(text));
+  if (is(PyExc_IndexError)) return std::make_exception_ptr(std::out_of_range(text));
+  if (is(PyExc_ValueError)) return std::make_exception_ptr(std::invalid_argument(text));
+  if (is(PyExc_MemoryError)) return std::make_exception_ptr(OutOfMemory(text));
+  if (is(PyExc_NotImplementedError)) return std::make_exception_ptr(Unsupported(text));
+  if (is(gpu_error)) return std::make_exception_ptr(GpuError(text));
+  if (is(PyExc_OSError)) {
+    int code = EIO;
+    nb::try_cast(error.attr("errno"), code);
+    return std::make_exception_ptr(std::system_error(code, std::generic_category(), text));
+  }
+  const nb::str name(error.type().attr("__name__"));
+  return std::make_exception_ptr(std::runtime_error(name.c_str() + (": " + text)));
+}
+
+}  // namespace
+
+void bind_comm(nb::module_& module) {
+  set_interrupt_check(run_signal_handlers);
+  module.def("default_timeout", [] { return default_timeout().count(); });
+  module.def("host_identity", &host_identity);
+  module.def("create_unique_id", [] { return bytes_of(UniqueId::create()); });
+  module.def(
+      "named_unique_id", [](std::string_view name) { return bytes_of(UniqueId::named(name)); },
+      "name"_a);
+
+  nb::class_<Communicator>(module, "Communicator")
+      .def(
+          "__init__",
+          [](Communicator* self, const nb::bytes& id, int rank, int size, double timeout) {
+            const UniqueId unique = id_of(id);
+            const Unlocked unlocked;
+            new (self) Communicator(unique, rank, size, Seconds(timeout));
+          },
+          "id"_a, "rank"_a, "size"_a, "timeout"_a)
+      .def_prop_ro("rank", &Communicator::rank)
+      .def_prop_ro("size", &Communicator::size)
+      .def_prop_ro("timeout", [](const Communicator& self) { return self.timeout().count(); })
+      .def_prop_ro("is_open", &Communicator::is_open)
+      .def_prop_ro("rounds", &Communicator::rounds)
+      .def("barrier", &Communicator::barrier, "op"_a, WithoutGil())
+      .def(
+          "all_gather",
+          [](const Communicator& self, const nb::bytes& data, std::string_view op) {
+            return received([&, bytes = view_of(data)] { return self.all_gather(bytes, op); });
+          },
+          "data"_a, "op"_a)
+      .def(
+          "all_to_all",
+          [](const Communicator& self, const std::vector<nb::bytes>& parts) {
+            std::vector<std::string_view> views(parts.size());
+            std::ranges::transform(parts, views.begin(), view_of);
+            return received([&] { return self.all_to_all(views); });
+          },
+          "parts"_a)
+      .def("split", &Communicator::split, "color"_a, "key"_a, WithoutGil())
+      .def("require_same", &Communicator::require_same, "op"_a, "what"_a, "value"_a, WithoutGil())
+      .def(
+          "report_failure",
+          [gpu_error = nb::handle(module.attr("GpuError"))](
+              const Communicator& self, std::string_view op, nb::handle error,
+              const std::string& text, std::uint64_t rounds_before) {
+            const std::exception_ptr failure = exception_like(error, text, gpu_error);
+            const Unlocked unlocked;
+            self.report_failure(op, failure, rounds_before);
+          },
+          "op"_a, "error"_a, "text"_a, "rounds_before"_a)
+      .def("close", &Communicator::close);
+}
+
+}  // namespace hopstore::bindings

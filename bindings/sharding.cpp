@@ -1,0 +1,77 @@
+// Sharded tables and graphs, and the files that fill them.
+#include "hopstore/sharding.h"
+
+#include "bindings.h"
+#include "hopstore/files.h"
+#include "table/sharding.h"
+
+namespace hopstore::bindings {
+namespace {
+
+using MaybePartition = std::optional<Partition>;
+
+void bind_files(nb::module_& module) {
+  nb::class_<RowFile>(module, "RowFile")
+      .def(nb::init<std::string, std::int64_t, std::int64_t>(), "path"_a, "rows"_a, "offset"_a)
+      .def_ro("path", &RowFile::path)
+      .def_ro("rows", &RowFile::rows);
+  module.def("raw_file", &raw_file, "op"_a, "path"_a, "row_bytes"_a, WithoutGil());
+  module.def(
+      "describe_files", [](const std::vector<RowFile>& files) { return describe_files(files); },
+      "files"_a, WithoutGil());
+  module.def(
+      "read_rows",
+      [](std::string_view op, const std::vector<RowFile>& files, std::int64_t first,
+         const Table& target, const Stream& stream) {
+        read_rows(op, files, {first}, target.whole(), stream);
+        target.parts()[0].region->note_write();
+      },
+      "op"_a, "files"_a, "first"_a, "target"_a, "stream"_a, WithoutGil());
+}
+
+}  // namespace
+
+void bind_sharding(nb::module_& module) {
+  bind_files(module);
+  module.def("even_partition", &even_partition, "rows"_a, "ranks"_a);
+
+  // These three are for use inside `Communicator.together`.
+  module.def(
+      "zeros_on_ranks",
+      [](std::string_view op, const Communicator& comm, const Shape& shape, std::string_view dtype,
+         Placement where, const MaybePartition& partition, const Stream& stream) {
+        return zeros_on_ranks(op, comm, shape, parse_dtype(op, dtype), {where, partition}, stream);
+      },
+      "op"_a, "comm"_a, "shape"_a, "dtype"_a, "where"_a, "partition"_a.none(), "stream"_a,
+      WithoutGil());
+  module.def(
+      "join_on_ranks",
+      [](std::string_view op, const Communicator& comm, const Array& rows, Placement where,
+         const Stream& stream) { return join_on_ranks(op, comm, rows, where, stream); },
+      "op"_a, "comm"_a, "rows"_a, "where"_a, "stream"_a, WithoutGil());
+  module.def(
+      "copy_to_ranks",
+      [](std::string_view op, const Communicator& comm, const Table& table, Placement where,
+         const MaybePartition& partition, const Stream& stream) {
+        return copy_to_ranks(op, comm, table, {where, partition}, stream);
+      },
+      "op"_a, "comm"_a, "table"_a, "where"_a, "partition"_a.none(), "stream"_a, WithoutGil());
+
+  module.def(
+      "shard_graph",
+      [](const Communicator& comm, const Graph& graph, Placement where,
+         const MaybePartition& partition,
+         const Stream& stream) { return shard(comm, graph, {where, partition}, stream); },
+      "comm"_a, "graph"_a, "where"_a, "partition"_a.none(), "stream"_a, WithoutGil());
+  module.def(
+      "join_edges",
+      [](const Communicator& comm, const Array& src, const Array& dst,
+         std::optional<std::int64_t> num_nodes, Placement where, const MaybePartition& partition,
+         const Stream& stream) {
+        return join_edges(comm, src, dst, num_nodes, {where, partition}, stream);
+      },
+      "comm"_a, "src"_a, "dst"_a, "num_nodes"_a.none(), "where"_a, "partition"_a.none(), "stream"_a,
+      WithoutGil());
+}
+
+}  // namespace hopstore::bindings

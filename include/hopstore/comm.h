@@ -1,0 +1,106 @@
+// The ranks of a job. A call that is marked collective must be made by every rank, in one order.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hopstore {
+
+using Seconds = std::chrono::duration<double>;
+
+/// HOPSTORE_TIMEOUT, or 600 seconds.
+/// @throws std::invalid_argument if that is no positive number.
+[[nodiscard]] Seconds default_timeout();
+
+/// All that ranks need to find each other. It holds no resource, so any process may make it.
+struct UniqueId {
+  std::array<char, 128> bytes{};
+
+  /// One that no other job has.
+  [[nodiscard]] static UniqueId create();
+
+  /// The same one in each process of this user that passes the same `name`.
+  [[nodiscard]] static UniqueId named(std::string_view name);
+};
+
+/// Tells apart the places whose processes cannot reach each other: hosts and network namespaces.
+[[nodiscard]] std::string host_identity();
+
+/// Has every wait for another rank call `check` about ten times a second. What it throws ends the
+/// wait, and the communicator.
+void set_interrupt_check(void (*check)());
+
+/// Processes of one user on one host. A `Communicator` is a handle: copies share the connections.
+///
+/// No call waits longer than the timeout. If a rank dies, is late, or makes another call, the
+/// others throw a `CommError` that names it, and so does every later collective call. It cannot be
+/// used in a forked child. `op` names the call, for errors and to notice ranks that are out of
+/// step.
+class Communicator {
+ public:
+  static constexpr int kMaxSize = 1024;
+
+  /// One rank.
+  Communicator();
+
+  /// Collective. Waits for the others that have `id`.
+  Communicator(const UniqueId& id, int rank, int size, Seconds timeout = default_timeout());
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  [[nodiscard]] Seconds timeout() const;
+
+  /// False once it is closed or has thrown a `CommError` of its own, and in a forked child.
+  [[nodiscard]] bool is_open() const;
+
+  /// Collective. Writes to shared host memory before it are seen by all ranks after it.
+  void barrier(std::string_view op = "barrier") const;
+
+  /// Collective. Each rank's bytes, in rank order.
+  [[nodiscard]] std::vector<std::string> all_gather(std::string_view bytes,
+                                                    std::string_view op = "all_gather") const;
+
+  /// Collective. Sends `parts[r]` to rank `r`, and returns what each sent to this one.
+  [[nodiscard]] std::vector<std::string> all_to_all(const std::vector<std::string_view>& parts,
+                                                    std::string_view op = "all_to_all") const;
+
+  /// Collective. The ranks that pass this `color`, ordered by `key` and then by rank. A rank that
+  /// passes a negative one takes part, and gets none.
+  [[nodiscard]] std::optional<Communicator> split(int color, int key = 0) const;
+
+  /// Collective. `what` names the arguments that `value` spells out.
+  /// @throws std::invalid_argument on every rank, unless all pass the same `value`.
+  void require_same(std::string_view op, std::string_view what, std::string_view value) const;
+
+  /// Collective. Runs `step`, and then a barrier. If it throws on any rank, all throw: the others
+  /// get an exception of the same type that names the rank and the cause, or a `CommError` if the
+  /// type is none of this library's. They stay in step. `step` may make collective calls.
+  void together(std::string_view op, const std::function<void()>& step) const;
+
+  /// The parts of `together`, for a step that is no function. Read `rounds()` before it. After it,
+  /// call `barrier`, or else `report_failure` and rethrow.
+  [[nodiscard]] std::uint64_t rounds() const;
+  void report_failure(std::string_view op, const std::exception_ptr& failure,
+                      std::uint64_t rounds_before) const;
+
+  /// Leaves without waiting, as dropping the last copy does. Sharded tables stay usable.
+  void close() const noexcept;
+
+  bool operator==(const Communicator&) const = default;
+
+ private:
+  friend struct CommInternals;
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace hopstore

@@ -1,0 +1,201 @@
+"""The ranks of a job."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from hopstore import _checks, _core, _gpu, _launch
+
+_Result = TypeVar("_Result")
+
+
+class Communicator:
+    """Processes of one user on one host. Every rank must make its calls, in one order.
+
+    No call waits longer than `timeout`. If a rank dies, is late or makes another call, the others
+    raise a `CommError` that names it, and so does every later call. It serves one thread at a time,
+    and no child process; tables that are sharded over it serve any.
+    """
+
+    def __init__(
+        self, unique_id: bytes, rank: int, size: int, timeout: float | None = None
+    ) -> None:
+        """Wait for the others that have `unique_id`. `hopstore.init` does this for a launcher."""
+        op = "Communicator"
+        self.core = _core.Communicator(
+            _as_bytes(op, "unique_id", unique_id),
+            _checks.integer(op, "rank", rank, bits=32),
+            _checks.integer(op, "size", size, bits=32),
+            _seconds(op, timeout),
+        )
+
+    @staticmethod
+    def unique_id() -> bytes:
+        """Return 128 bytes that no other job has, for any process to hand to all ranks."""
+        return _core.create_unique_id()
+
+    @property
+    def rank(self) -> int:
+        return self.core.rank
+
+    @property
+    def size(self) -> int:
+        return self.core.size
+
+    @property
+    def timeout(self) -> float:
+        return self.core.timeout
+
+    @property
+    def is_open(self) -> bool:
+        """False once it is closed or has lost a rank."""
+        return self.core.is_open
+
+    def barrier(self) -> None:
+        """Wait for all ranks. Each then sees the scatters that the others made before."""
+        self.core.barrier("barrier")
+
+    def all_gather(self, data: Any) -> list[bytes]:
+        """Return each rank's bytes, in rank order."""
+        op = "all_gather"
+        with self._reporting(op):
+            return self.core.all_gather(_as_bytes(op, "data", data), op)
+
+    def all_to_all(self, parts: Sequence[Any]) -> list[bytes]:
+        """Send the bytes `parts[r]` to rank `r`, and return what each rank sent to this one."""
+        op = "all_to_all"
+        with self._reporting(op):
+            return self.core.all_to_all([_as_bytes(op, "each part", part) for part in parts])
+
+    def split(self, color: int | None, key: int = 0) -> Communicator | None:
+        """Return the ranks that pass this `color`, ordered by `key` and then by rank.
+
+        A rank that passes None or a negative one takes part, and gets None.
+        """
+        op = "split"
+        with self._reporting(op):
+            core = self.core.split(
+                -1 if color is None else _checks.integer(op, "color", color, bits=32),
+                _checks.integer(op, "key", key, bits=32),
+            )
+        if core is None:
+            return None
+        group = Communicator.__new__(Communicator)
+        group.core = core
+        return group
+
+    @contextlib.contextmanager
+    def together(self, op: str = "together") -> Iterator[None]:
+        """End a block with a barrier. If it raises on any rank, it raises on all.
+
+        The others get an exception that names the rank and the cause: of the same type if that is
+        one that hopstore raises, and else a `CommError`. They stay in step. The block may make
+        collective calls.
+        """
+        with self._reporting(op):
+            yield
+        self.core.barrier(op)
+
+    def require_same(self, op: str, **values: Any) -> None:
+        """Raise ValueError on every rank, unless all pass values that have the same `repr`."""
+        for name, value in values.items():
+            self.core.require_same(op, name, repr(value))
+
+    def close(self) -> None:
+        """Leave without waiting, as dropping it does. Sharded tables stay usable."""
+        self.core.close()
+
+    @contextlib.contextmanager
+    def _reporting(self, op: str) -> Iterator[None]:
+        """Hand a failure to the ranks that wait in the block's collective call, or the next."""
+        before = self.core.rounds
+        try:
+            yield
+        except Exception as error:
+            text = str(error).encode(errors="backslashreplace").decode()
+            self.core.report_failure(op, error, text, before)
+            raise
+
+    def __enter__(self) -> Communicator:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Communicator(rank={self.rank}, size={self.size})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Communicator:
+        return self
+
+    def __copy__(self) -> Communicator:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "[pickle] A Communicator belongs to its process. Pass Communicator.unique_id() to the "
+            "ranks, or call hopstore.init() in each."
+        )
+
+
+def init(timeout: float | None = None) -> Communicator:
+    """Return a new communicator of torch's group if started, else torchrun's or mpirun's ranks.
+
+    Without any of those it has one rank. `timeout` is in seconds, and by default HOPSTORE_TIMEOUT
+    or 600. Every rank must call it.
+    """
+    seconds = _seconds("init", timeout)
+    return Communicator(*_launch.find_ranks(seconds), seconds)
+
+
+def require_comm(op: str, comm: Any) -> Communicator:
+    if not isinstance(comm, Communicator):
+        raise TypeError(f"[{op}] Expected comm to come from hopstore.init, got {comm!r}.")
+    return comm
+
+
+def allocating(op: str, comm: Communicator | None, step: Callable[[], _Result]) -> _Result:
+    """Run a step that makes tables, on all ranks together if there is `comm`.
+
+    If a GPU is full, it runs once more with the caches of torch and CuPy emptied.
+    """
+    if comm is None:
+        return _gpu.retry_when_full(step)()
+    try:
+        with require_comm(op, comm).together(op):
+            return step()
+    except MemoryError:
+        if not any(comm.core.all_gather(b"1" if _gpu.free_caches() else b"", op)):
+            raise
+    with comm.together(op):
+        return step()
+
+
+def checked_partition(op: str, comm: Communicator | None, partition: Any) -> list[int] | None:
+    if partition is not None and comm is None:
+        raise ValueError(f"[{op}] Expected comm to be set, since partition is.")
+    return None if partition is None else _checks.integers(op, "partition", partition)
+
+
+def _seconds(op: str, timeout: Any) -> float:
+    if timeout is None:
+        return _core.default_timeout()
+    if hasattr(timeout, "total_seconds"):
+        timeout = timeout.total_seconds()
+    if not isinstance(timeout, numbers.Real):
+        raise TypeError(f"[{op}] Expected timeout to be a number of seconds, got {timeout!r}.")
+    if not float(timeout) > 0:
+        raise ValueError(f"[{op}] Expected a positive timeout, got {timeout}.")
+    return float(timeout)
+
+
+def _as_bytes(op: str, name: str, value: Any) -> bytes:
+    try:
+        return value if type(value) is bytes else memoryview(value).tobytes()
+    except TypeError:
+        raise TypeError(
+            f"[{op}] Expected {name} to be bytes, got a {type(value).__name__}."
+        ) from None

@@ -1,0 +1,72 @@
+#include "comm/failure.h"
+
+#include <array>
+#include <stdexcept>
+#include <system_error>
+
+#include "core/message.h"
+#include "core/portable.h"
+#include "hopstore/error.h"
+
+namespace hopstore::comm {
+namespace {
+
+struct Type {
+  bool (*matches)(const std::exception* error);
+  void (*raise)(const std::string& text, int code);
+};
+
+template <typename Caught, typename Thrown = Caught>
+constexpr Type kType{
+    [](const std::exception* error) { return dynamic_cast<const Caught*>(error) != nullptr; },
+    [](const std::string& text, int code) {
+      if constexpr (std::is_same_v<Thrown, std::system_error>) {
+        throw Thrown(code, std::generic_category(), text);
+      } else {
+        throw Thrown(text);
+      }
+    }};
+
+// A type comes before its base.
+constexpr std::array kTypes{
+    kType<TypeError>,         kType<std::invalid_argument>,
+    kType<std::out_of_range>, kType<std::domain_error>,
+    kType<std::logic_error>,  kType<std::bad_alloc, OutOfMemory>,
+    kType<std::system_error>, kType<GpuError>,
+    kType<Unsupported>,       kType<std::exception, CommError>,
+};
+
+struct Head {
+  int type;
+  int code;
+};
+
+}  // namespace
+
+std::string pack_failure(const std::exception_ptr& failure) {
+  Head head{static_cast<int>(kTypes.size()) - 1, 0};
+  std::string text = "An exception of an unknown type.";
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    text = error.what();
+    for (head.type = 0; !kTypes[head.type].matches(&error);) ++head.type;
+    if (const auto* system = dynamic_cast<const std::system_error*>(&error)) {
+      head.code = system->code().value();
+      const std::string suffix = ": " + system->code().message();  // The copy adds it again.
+      if (text.ends_with(suffix)) text.resize(text.size() - suffix.size());
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+  }
+  return std::string(reinterpret_cast<const char*>(&head), sizeof(head)) + text;
+}
+
+void throw_failure(std::string_view op, std::string_view packed, int rank) {
+  const auto head = load<Head>(packed.data());
+  const std::string text =
+      message(op, "It failed on rank ", rank, ": ", packed.substr(sizeof(Head)));
+  kTypes.at(head.type).raise(text, head.code);
+  throw CommError(text);
+}
+
+}  // namespace hopstore::comm
