@@ -55,8 +55,8 @@ std::exception_ptr exception_like(nb::handle error, const std::string& text, nb:
   if (is(PyExc_NotImplementedError)) return std::make_exception_ptr(Unsupported(text));
   if (is(gpu_error)) return std::make_exception_ptr(GpuError(text));
   if (is(PyExc_OSError)) {
-    int code = EIO;
-    nb::try_cast(error.attr("errno"), code);
+    int code = 0;
+    if (!nb::try_cast(error.attr("errno"), code)) code = EIO;
     return std::make_exception_ptr(std::system_error(code, std::generic_category(), text));
   }
   const nb::str name(error.type().attr("__name__"));
@@ -87,7 +87,6 @@ void bind_comm(nb::module_& module) {
       .def_prop_ro("size", &Communicator::size)
       .def_prop_ro("timeout", [](const Communicator& self) { return self.timeout().count(); })
       .def_prop_ro("is_open", &Communicator::is_open)
-      .def_prop_ro("rounds", &Communicator::rounds)
       .def("barrier", &Communicator::barrier, "op"_a, WithoutGil())
       .def(
           "all_gather",
@@ -105,16 +104,17 @@ void bind_comm(nb::module_& module) {
           "parts"_a)
       .def("split", &Communicator::split, "color"_a, "key"_a, WithoutGil())
       .def("require_same", &Communicator::require_same, "op"_a, "what"_a, "value"_a, WithoutGil())
+      .def("begin_step", &Communicator::begin_step)
       .def(
-          "report_failure",
-          [gpu_error = nb::handle(module.attr("GpuError"))](
-              const Communicator& self, std::string_view op, nb::handle error,
-              const std::string& text, std::uint64_t rounds_before) {
-            const std::exception_ptr failure = exception_like(error, text, gpu_error);
+          "end_step",
+          [gpu_error = nb::handle(module.attr("GpuError"))](const Communicator& self,
+                                                            std::string_view op, nb::handle error,
+                                                            const std::string& text) {
+            const auto failure = error.is_none() ? nullptr : exception_like(error, text, gpu_error);
             const Unlocked unlocked;
-            self.report_failure(op, failure, rounds_before);
+            self.end_step(op, failure);
           },
-          "op"_a, "error"_a, "text"_a, "rounds_before"_a)
+          "op"_a, "error"_a.none(), "text"_a)
       .def("close", &Communicator::close);
 }
 

@@ -82,14 +82,14 @@ class Communicator {
 
   /// Collective. Runs `step`, and then a barrier. If it throws on any rank, all throw: the others
   /// get an exception of the same type that names the rank and the cause, or a `CommError` if the
-  /// type is none of this library's. They stay in step. `step` may make collective calls.
+  /// type is none of this library's. They stay in step. `step` may make collective calls, and the
+  /// one that is waiting gets the exception. Catching it within `step` does not save the step.
   void together(std::string_view op, const std::function<void()>& step) const;
 
-  /// The parts of `together`, for a step that is no function. Read `rounds()` before it. After it,
-  /// call `barrier`, or else `report_failure` and rethrow.
-  [[nodiscard]] std::uint64_t rounds() const;
-  void report_failure(std::string_view op, const std::exception_ptr& failure,
-                      std::uint64_t rounds_before) const;
+  /// The parts of `together`, for a step that is no function. `end_step` takes what the step threw,
+  /// if anything, and leaves it to the caller to rethrow that.
+  void begin_step() const;
+  void end_step(std::string_view op, const std::exception_ptr& failure = nullptr) const;
 
   /// Leaves without waiting, as dropping the last copy does. Sharded tables stay usable.
   void close() const noexcept;

@@ -48,10 +48,12 @@ class Region : public std::enable_shared_from_this<Region> {
   [[nodiscard]] static std::shared_ptr<Region> borrow(std::shared_ptr<void> keep, bool writable,
                                                       Placement where = {});
 
-  /// A GPU's memory that is this library's own, and that dropping `keep` gives back.
+  /// A GPU's memory that is this library's own, and that dropping `keep` gives back. Its writes
+  /// are counted in `counter`, a shared region that all its users map.
   [[nodiscard]] static std::shared_ptr<Region> adopt_gpu(std::shared_ptr<void> keep,
                                                          std::byte* data, std::int64_t bytes,
-                                                         Device device);
+                                                         Device device,
+                                                         std::shared_ptr<Region> counter);
 
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;

@@ -72,7 +72,8 @@ def _number(name: str) -> int:
 def _from_variables(launcher: _Launcher) -> Ranks:
     size = _number(launcher.size)
     if size == 1:
-        return Ranks(_core.create_unique_id(), 0, 1)
+        rank = _number(launcher.rank) if launcher.rank in os.environ else 0
+        return Ranks(_core.create_unique_id(), rank, 1)
     if launcher.local_size in os.environ and (here := _number(launcher.local_size)) != size:
         raise NotImplementedError(
             f"[{_OP}] This release supports only ranks on one host, got {here} of {size} here."

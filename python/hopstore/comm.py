@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from hopstore import _checks, _core, _gpu, _launch
@@ -61,14 +61,18 @@ class Communicator:
     def all_gather(self, data: Any) -> list[bytes]:
         """Return each rank's bytes, in rank order."""
         op = "all_gather"
-        with self._reporting(op):
-            return self.core.all_gather(_as_bytes(op, "data", data), op)
+        with self._checking(op):
+            data = _as_bytes(op, "data", data)
+        return self.core.all_gather(data, op)
 
     def all_to_all(self, parts: Sequence[Any]) -> list[bytes]:
         """Send the bytes `parts[r]` to rank `r`, and return what each rank sent to this one."""
         op = "all_to_all"
-        with self._reporting(op):
-            return self.core.all_to_all([_as_bytes(op, "each part", part) for part in parts])
+        with self._checking(op):
+            if not isinstance(parts, Iterable):
+                raise TypeError(f"[{op}] Expected parts to be a list of bytes, got {parts!r}.")
+            parts = [_as_bytes(op, "each part", part) for part in parts]
+        return self.core.all_to_all(parts)
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Return the ranks that pass this `color`, ordered by `key` and then by rank.
@@ -76,7 +80,7 @@ class Communicator:
         A rank that passes None or a negative one takes part, and gets None.
         """
         op = "split"
-        with self._reporting(op):
+        with self.together(op):
             core = self.core.split(
                 -1 if color is None else _checks.integer(op, "color", color, bits=32),
                 _checks.integer(op, "key", key, bits=32),
@@ -93,11 +97,18 @@ class Communicator:
 
         The others get an exception that names the rank and the cause: of the same type if that is
         one that hopstore raises, and else a `CommError`. They stay in step. The block may make
-        collective calls.
+        collective calls, and the one that is waiting gets the exception. Catching it within the
+        block does not save the block. Leaving by Ctrl-C or `sys.exit` closes the communicator.
         """
-        with self._reporting(op):
+        self.core.begin_step()
+        try:
             yield
-        self.core.barrier(op)
+        except BaseException as error:
+            if not isinstance(error, Exception) and self.size > 1:
+                self.close()
+            self.core.end_step(op, error, _text_of(error))
+            raise
+        self.core.end_step(op, None, "")
 
     def require_same(self, op: str, **values: Any) -> None:
         """Raise ValueError on every rank, unless all pass values that have the same `repr`."""
@@ -109,15 +120,13 @@ class Communicator:
         self.core.close()
 
     @contextlib.contextmanager
-    def _reporting(self, op: str) -> Iterator[None]:
-        """Hand a failure to the ranks that wait in the block's collective call, or the next."""
-        before = self.core.rounds
+    def _checking(self, op: str) -> Iterator[None]:
+        """Hand a failure to the ranks that wait in the call after the block, without a barrier."""
         try:
             yield
-        except Exception as error:
-            text = str(error).encode(errors="backslashreplace").decode()
-            self.core.report_failure(op, error, text, before)
-            raise
+        except Exception:
+            with self.together(op):
+                raise
 
     def __enter__(self) -> Communicator:
         return self
@@ -164,13 +173,14 @@ def allocating(op: str, comm: Communicator | None, step: Callable[[], _Result]) 
     """
     if comm is None:
         return _gpu.retry_when_full(step)()
-    try:
-        with require_comm(op, comm).together(op):
-            return step()
-    except MemoryError:
-        if not any(comm.core.all_gather(b"1" if _gpu.free_caches() else b"", op)):
-            raise
-    with comm.together(op):
+    # The outer block takes a rank that has another failure to those that vote on a retry.
+    with require_comm(op, comm).together(op):
+        try:
+            with comm.together(op):
+                return step()
+        except MemoryError:
+            if not any(comm.core.all_gather(b"1" if _gpu.free_caches() else b"", op)):
+                raise
         return step()
 
 
@@ -190,6 +200,14 @@ def _seconds(op: str, timeout: Any) -> float:
     if not float(timeout) > 0:
         raise ValueError(f"[{op}] Expected a positive timeout, got {timeout}.")
     return float(timeout)
+
+
+def _text_of(error: BaseException) -> str:
+    """Return what the other ranks are told. Theirs puts back what an errno stands for."""
+    text = str(error)
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        text = text.removeprefix(f"[Errno {error.errno}] ")
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _as_bytes(op: str, name: str, value: Any) -> bytes:

@@ -6,7 +6,6 @@ import itertools
 import numbers
 import os
 import sys
-import warnings
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -401,21 +400,9 @@ class Table:
         return Table(_core.Table.copy_of(core.whole(), core.placement, _gpu.stream_for(self._gpu)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        core = self.core
-        if self._gpu < 0 and core.region.is_attachable():
-            layout = core.offset, self.shape, self.dtype, core.strides
-            return _attach, (core.region, *layout, (core.rank_offsets, core.rank))
-        warnings.warn(
-            f"[pickle] {self} is on a GPU, borrows an array, or is a stored table that this "
-            "process has written to, so it is pickled as a copy. Table.from_array(x, device='cpu') "
-            "makes one that is shared.",
-            stacklevel=2,
-        )
-        bits = np.ascontiguousarray(
-            np.asarray((self.to("cpu") if self._gpu >= 0 else self).core.whole())
-        )
-        tiers = None if core.is_flat else (self.rows_on_gpu, self._order)
-        return _from_bits, (bits, self.dtype, self.device, tiers)
+        from hopstore import _pickling
+
+        return _pickling.reduce(self)
 
 
 def map_file(fd: int, *, name: str, offset: int, shape: Sequence[int], dtype: str) -> Table:
@@ -442,24 +429,8 @@ def _as_one_row(value: Any) -> ArrayLike:
     return value[None] if hasattr(value, "shape") else [value]
 
 
-def _attach(
-    region: _core.Region,
-    offset: int,
-    shape: Sequence[int],
-    dtype: str,
-    strides: Sequence[int],
-    owners: tuple[Sequence[int], int],
-) -> Table:
-    return Table(_core.Table.in_region(region, offset, shape, dtype, strides).owned_as(*owners))
+def _from_bits(*contents: Any) -> Table:
+    """Pickles that earlier releases wrote name this."""
+    from hopstore import _pickling
 
-
-def _from_bits(
-    bits: NDArray[Any], dtype: str, device: str, tiers: tuple[int, NDArray[np.int64] | None] | None
-) -> Table:
-    op = "unpickle"
-    rows, where = _core.Array.from_buffer(op, bits, dtype), _gpu.placement(op, device)
-    if tiers is not None:
-        return Table(_core.Table.borrow(rows, writable=False, pinned=False))._tiered(
-            where.gpu, *tiers
-        )
-    return Table(_core.Table.copy_of(rows, where, _gpu.stream_for(where.gpu)))
+    return _pickling.from_bits(*contents)

@@ -26,8 +26,12 @@ struct Communicator::State {
   Seconds timeout{600};
   pid_t owner = getpid();
   std::atomic<bool> is_open{true};
-  std::atomic<std::uint64_t> rounds{0};
-  std::atomic<std::uint64_t> failed_round{0};  // The last in which all ranks learned of a failure.
+
+  // Steps nest, and each ends in one round. A failure ends its step on every rank at once, and with
+  // it any steps that other ranks have begun inside.
+  std::atomic<int> depth{0};
+  std::atomic<int> failed_depth{0};  // Of a step that has ended so, until this rank has left it.
+  std::exception_ptr step_failure;
 
   // A flag and no lock, since a signal's handler may call from within a wait.
   std::atomic<bool> is_busy{false};  // Whoever sets it may use `mesh` and `ending`.
@@ -50,8 +54,13 @@ struct Communicator::State {
     is_busy = false;
   }
 
+  struct Round {
+    std::vector<Parcel> parcels;
+    std::exception_ptr failure;
+  };
+
   /// Trades messages with all ranks, and returns them if all are data of `op` or any is a failure.
-  std::vector<Parcel> trade(std::string_view op, std::span<const Letter> letters) {
+  Round trade(std::string_view op, std::span<const Letter> letters) {
     if (is_inherited()) {
       throw CommError(message(op, "Expected a call from the process that made the communicator, ",
                               "got one from its forked child."));
@@ -69,15 +78,19 @@ struct Communicator::State {
       throw CommError(message(op, "Expected an open communicator, got one that ",
                               ending.empty() ? "was closed." : "has failed: " + ending));
     }
+    if (failed_depth > 0) std::rethrow_exception(step_failure);
     try {
-      std::vector<Parcel> parcels = comm::exchange(op, mesh, letters, comm::Deadline(timeout));
-      ++rounds;
-      if (std::ranges::count(parcels, Kind::kFailure, &Parcel::kind) > 0) {
-        failed_round = rounds.load();
+      Round round{comm::exchange(op, mesh, letters, comm::Deadline(timeout)), nullptr};
+      if (const auto failure = comm::outermost_failure(op, round.parcels)) {
+        round.failure = failure->error;
+        if (failure->depth <= depth) {
+          step_failure = failure->error;
+          failed_depth = failure->depth;
+        }
       } else {
-        require_one_call(op, parcels);
+        require_one_call(op, round.parcels);
       }
-      return parcels;
+      return round;
     } catch (const std::exception& error) {
       ending = error.what();
       end(ending);
@@ -87,10 +100,9 @@ struct Communicator::State {
 
   /// The same, but it throws a rank's failure.
   std::vector<Parcel> round(std::string_view op, std::span<const Letter> letters) {
-    std::vector<Parcel> parcels = trade(op, letters);
-    const auto failed = std::ranges::find(parcels, Kind::kFailure, &Parcel::kind);
-    if (failed != parcels.end()) comm::throw_failure(op, failed->bytes, failed - parcels.begin());
-    return parcels;
+    auto [parcels, failure] = trade(op, letters);
+    if (failure) std::rethrow_exception(failure);
+    return std::move(parcels);
   }
 
   [[nodiscard]] std::vector<Letter> to_all(const Letter& letter) const {
@@ -228,26 +240,30 @@ void Communicator::require_same(std::string_view op, std::string_view what,
 }
 
 void Communicator::together(std::string_view op, const std::function<void()>& step) const {
-  const std::uint64_t before = rounds();
+  begin_step();
   try {
     step();
   } catch (...) {
-    report_failure(op, std::current_exception(), before);
+    end_step(op, std::current_exception());
     throw;
   }
-  barrier(op);
+  end_step(op);
 }
 
-std::uint64_t Communicator::rounds() const {
-  return state_->rounds;
+void Communicator::begin_step() const {
+  ++state_->depth;
 }
 
-void Communicator::report_failure(std::string_view op, const std::exception_ptr& failure,
-                                  std::uint64_t rounds_before) const {
-  // If the step's last round carried a failure, every rank is throwing already.
-  if (!is_open() || (rounds() > rounds_before && state_->failed_round == rounds())) return;
+void Communicator::end_step(std::string_view op, const std::exception_ptr& failure) const {
+  const int depth = state_->depth--;
+  if (state_->failed_depth > 0) {
+    if (state_->failed_depth >= depth) state_->failed_depth = 0;
+    if (!failure) std::rethrow_exception(state_->step_failure);
+    return;
+  }
+  if (!failure) return barrier(op);
   try {
-    state_->trade(op, state_->to_all({Kind::kFailure, op, comm::pack_failure(failure)}));
+    state_->trade(op, state_->to_all({Kind::kFailure, op, comm::pack_failure(failure, depth)}));
   } catch (const CommError&) {  // NOLINT(bugprone-empty-catch): the caller's failure came first.
   }
 }

@@ -13,7 +13,7 @@ namespace {
 
 struct Type {
   bool (*matches)(const std::exception* error);
-  void (*raise)(const std::string& text, int code);
+  std::exception_ptr (*make)(const std::string& text, int code);
 };
 
 template <typename Caught, typename Thrown = Caught>
@@ -21,9 +21,9 @@ constexpr Type kType{
     [](const std::exception* error) { return dynamic_cast<const Caught*>(error) != nullptr; },
     [](const std::string& text, int code) {
       if constexpr (std::is_same_v<Thrown, std::system_error>) {
-        throw Thrown(code, std::generic_category(), text);
+        return std::make_exception_ptr(Thrown(code, std::generic_category(), text));
       } else {
-        throw Thrown(text);
+        return std::make_exception_ptr(Thrown(text));
       }
     }};
 
@@ -39,12 +39,13 @@ constexpr std::array kTypes{
 struct Head {
   int type;
   int code;
+  int depth;
 };
 
 }  // namespace
 
-std::string pack_failure(const std::exception_ptr& failure) {
-  Head head{static_cast<int>(kTypes.size()) - 1, 0};
+std::string pack_failure(const std::exception_ptr& failure, int depth) {
+  Head head{static_cast<int>(kTypes.size()) - 1, 0, depth};
   std::string text = "An exception of an unknown type.";
   try {
     std::rethrow_exception(failure);
@@ -61,12 +62,17 @@ std::string pack_failure(const std::exception_ptr& failure) {
   return std::string(reinterpret_cast<const char*>(&head), sizeof(head)) + text;
 }
 
-void throw_failure(std::string_view op, std::string_view packed, int rank) {
-  const auto head = load<Head>(packed.data());
-  const std::string text =
-      message(op, "It failed on rank ", rank, ": ", packed.substr(sizeof(Head)));
-  kTypes.at(head.type).raise(text, head.code);
-  throw CommError(text);
+std::optional<Failure> outermost_failure(std::string_view op, std::span<const Parcel> parcels) {
+  std::optional<Failure> found;
+  for (const Parcel& parcel : parcels) {
+    if (parcel.kind != Kind::kFailure) continue;
+    const auto head = load<Head>(parcel.bytes.data());
+    if (found && found->depth <= head.depth) continue;
+    const std::string text = message(op, "It failed on rank ", &parcel - parcels.data(), ": ",
+                                     parcel.bytes.substr(sizeof(Head)));
+    found = Failure{kTypes.at(head.type).make(text, head.code), head.depth};
+  }
+  return found;
 }
 
 }  // namespace hopstore::comm

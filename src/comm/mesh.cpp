@@ -84,6 +84,18 @@ std::vector<Parcel> exchange(std::string_view op, Mesh& mesh, std::span<const Le
   return parcels;
 }
 
+void require_present(std::string_view op, Mesh& mesh) {
+  std::vector<pollfd> links;
+  for (const Link& link : mesh) links.push_back({link.socket().get(), 0, 0});
+  if (poll(links.data(), links.size(), 0) <= 0) return;
+  std::vector<int> gone;
+  for (int rank = 0; rank < std::ssize(mesh); ++rank) {
+    if (links[rank].revents != 0) gone.push_back(rank);
+  }
+  Arrivals arrivals(mesh.size());
+  throw_departure(op, mesh, arrivals, gone);
+}
+
 void leave(Mesh& mesh, std::string_view reason) noexcept {
   for (Link& link : mesh) {
     if (!link.socket() || link.is_sending()) continue;

@@ -26,6 +26,9 @@ using Mesh = std::vector<Link>;
                                            std::span<const Letter> letters,
                                            const Deadline& deadline);
 
+/// @throws CommError as `exchange` does, if a rank that is linked has gone.
+void require_present(std::string_view op, Mesh& mesh);
+
 /// Tells the others why, where that takes no wait, and closes the links.
 void leave(Mesh& mesh, std::string_view reason) noexcept;
 

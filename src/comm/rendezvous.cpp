@@ -88,6 +88,7 @@ class Rendezvous {
   Mesh run(const Deadline& deadline) && {
     try {
       for (Seconds pause(0.001); !is_complete(); pause = std::min(2 * pause, Seconds(0.05))) {
+        require_present(op_, mesh_);
         std::vector<pollfd> waits{{listener_.get(), POLLIN, 0}};
         for (const Link& link : callers_) waits.push_back({link.socket().get(), POLLIN, 0});
         if (deadline.wait(waits, pause)) continue;

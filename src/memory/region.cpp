@@ -78,9 +78,12 @@ std::shared_ptr<Region> Region::borrow(std::shared_ptr<void> keep, bool writable
 }
 
 std::shared_ptr<Region> Region::adopt_gpu(std::shared_ptr<void> keep, std::byte* data,
-                                          std::int64_t bytes, Device device) {
+                                          std::int64_t bytes, Device device,
+                                          std::shared_ptr<Region> counter) {
   std::shared_ptr<Region> region(new Region(Kind::kGpu));
-  region->keep_ = std::move(keep);
+  region->writes_ = counter->writes_;
+  using Both = std::pair<std::shared_ptr<void>, std::shared_ptr<Region>>;
+  region->keep_ = std::make_shared<Both>(std::move(keep), std::move(counter));
   region->placement_ = {device};
   region->data_ = data;
   region->size_ = bytes;

@@ -64,7 +64,8 @@ std::shared_ptr<Region> share_gpu_memory(std::string_view op, const Communicator
   for (int rank = 0; rank < comm.size(); ++rank) {
     if (others[rank]) mosaic->attach(tiles[rank], size_of_tile(rank), others[rank].get());
   }
-  return Region::adopt_gpu(mosaic, mosaic->data(), bytes, device);
+  return Region::adopt_gpu(mosaic, mosaic->data(), bytes, device,
+                           share_host_memory(op, comm, rows, 0, false));
 }
 
 /// The dtype and then the shape of each rank's array.

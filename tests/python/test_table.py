@@ -231,8 +231,8 @@ def test_a_refused_gather_leaves_out_alone(table_backend):
         (lambda: hs.Table.zeros(2, device="cuda:-1"), ValueError, "got 'cuda:-1'"),
         (lambda: hs.Table.zeros(2, device=torch.device("meta")), ValueError, "got 'meta'"),
         (lambda: hs.Table.zeros(2).to(0.0), TypeError, "an index or a torch.device, got 0.0"),
-        (lambda: hs.Table.zeros(2, comm=object()), NotImplementedError, "comm"),
-        (lambda: hs.Table.zeros(2, partition=[2]), NotImplementedError, "partition"),
+        (lambda: hs.Table.zeros(2, comm=object()), TypeError, "comm to come from hopstore.init"),
+        (lambda: hs.Table.zeros(2, partition=[2]), ValueError, "comm to be set"),
     ],
 )
 def test_bad_tables_are_refused_at_creation(make, error, text):

@@ -1,0 +1,54 @@
+"""Pickles a table: as a handle to its memory if another process can map that, else as a copy."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hopstore import _core, _gpu
+from hopstore._numpy import np
+from hopstore.table import Table
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def reduce(table: Table) -> tuple[Any, ...]:
+    core = table.core
+    on_gpu = core.placement.gpu >= 0
+    if not on_gpu and core.region.is_attachable():
+        layout = core.offset, table.shape, table.dtype, core.strides
+        return attach, (core.region, *layout, (core.rank_offsets, core.rank))
+    warnings.warn(
+        f"[pickle] {table} is on a GPU, borrows an array, or is a stored table that this "
+        "process has written to, so it is pickled as a copy. Table.from_array(x, device='cpu') "
+        "makes one that is shared.",
+        stacklevel=3,
+    )
+    bits = np.ascontiguousarray(np.asarray((table.to("cpu") if on_gpu else table).core.whole()))
+    tiers = None if core.is_flat else (table.rows_on_gpu, table._order)
+    return from_bits, (bits, table.dtype, table.device, tiers)
+
+
+def attach(
+    region: _core.Region,
+    offset: int,
+    shape: Sequence[int],
+    dtype: str,
+    strides: Sequence[int],
+    owners: tuple[Sequence[int], int],
+) -> Table:
+    return Table(_core.Table.in_region(region, offset, shape, dtype, strides).owned_as(*owners))
+
+
+def from_bits(
+    bits: NDArray[Any], dtype: str, device: str, tiers: tuple[int, NDArray[np.int64] | None] | None
+) -> Table:
+    op = "unpickle"
+    rows, where = _core.Array.from_buffer(op, bits, dtype), _gpu.placement(op, device)
+    if tiers is not None:
+        return Table(_core.Table.borrow(rows, writable=False, pinned=False))._tiered(
+            where.gpu, *tiers
+        )
+    return Table(_core.Table.copy_of(rows, where, _gpu.stream_for(where.gpu)))
