@@ -5,6 +5,7 @@ from hopstore._checks import require_module
 require_module("hopstore.pyg", "torch", extra="pyg")
 require_module("hopstore.pyg", "torch_geometric", extra="pyg")
 
+from hopstore.pyg.feature_store import FeatureStore  # noqa: E402
 from hopstore.pyg.neighbor_loader import NeighborLoader  # noqa: E402
 
-__all__ = ["NeighborLoader"]
+__all__ = ["FeatureStore", "NeighborLoader"]
