@@ -178,8 +178,8 @@ def test_edge_features_are_served(path):
     np.testing.assert_array_equal(hs.open(path).edge_attr.local(), attr, strict=True)
 
 
-def test_comm_is_refused_not_ignored():
-    with pytest.raises(NotImplementedError, match=r"\[open\] Expected comm=None"):
+def test_comm_must_be_a_communicator():
+    with pytest.raises(TypeError, match=r"\[open\] Expected comm to come from hopstore.init"):
         hs.open(FORMAT_V1, comm=object())
 
 

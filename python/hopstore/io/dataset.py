@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hopstore._numpy import np
+from hopstore.comm import Communicator, require_comm
 from hopstore.graph import Graph
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.ids import IdIndex, decode_ids
@@ -17,17 +19,36 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def open_dataset(path: str | os.PathLike[str], *, comm: object = None) -> Dataset:
+def open_dataset(path: str | os.PathLike[str], *, comm: Communicator | None = None) -> Dataset:
     """Maps the dataset at `path`, in a time that does not depend on its size.
 
     Checks the manifest and each file's size and header; `hopstore verify` checks the contents.
     The result stays valid if the dataset is replaced or removed.
+
+    With `comm` it is collective. Several ranks each read their share of the graph, `x`, `y` and
+    `edge_attr` into shared memory, where all of them see every row and every scatter.
     """
-    if comm is not None:
-        raise NotImplementedError(
-            f"[open] Expected comm=None, got {comm!r}: this release does not shard datasets."
-        )
-    return read_folder(path, "open", Dataset)
+    op = "open"
+    if comm is None:
+        return read_folder(path, op, Dataset)
+    with require_comm(op, comm).together(op):
+        dataset = read_folder(path, op, Dataset)
+        if comm.size > 1:
+            _require_same(op, comm, dataset)
+            dataset._shard(comm)
+        return dataset
+
+
+def _require_same(op: str, comm: Communicator, dataset: Dataset) -> None:
+    """The manifest has each file's checksum, so copies of one dataset are the same."""
+    own = f"{zlib.crc32(repr(dataset.manifest).encode()):08x}{str(dataset.path)!r}"
+    opened = [each.decode() for each in comm.core.all_gather(own.encode(), op)]
+    for rank, other in enumerate(opened):
+        if other[:8] != opened[0][:8]:
+            raise ValueError(
+                f"[{op}] Expected every rank to open the same dataset, got {opened[0][8:]} on rank "
+                f"0 and {other[8:]} on rank {rank}, whose manifests differ."
+            )
 
 
 class Dataset:
@@ -65,6 +86,16 @@ class Dataset:
         self.classes = nodes.classes
         self.time: Table | None = None
         self.time_unit: str | None = None
+
+    def _shard(self, comm: Communicator) -> None:
+        """Moves the large arrays to shared memory. Each mapping goes as soon as it is copied."""
+        for role in ("indptr", "indices", "edge_ids"):
+            self._tables.pop(role, None)
+        self.graph = self.graph.shard(comm)
+        nodes, edges = self.graph.partition, self.graph.indices.partition
+        for role, partition in (("x", nodes), ("y", nodes), ("edge_attr", edges)):
+            if role in self._tables:
+                setattr(self, role, self._tables.pop(role).shard(comm, partition))
 
     @cached_property
     def split(self) -> dict[str, NDArray[np.int64]]:
