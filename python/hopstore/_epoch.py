@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from threading import RLock
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hopstore import _arrays, _core, _gpu, _lending, _shutdown
+from hopstore._dealing import Positions
 
 _OP = "loader"
 
 # Python runs signal handlers between waits, so this is how long Ctrl-C can go unnoticed.
 _WAIT_MILLISECONDS = 50
-
-Positions: TypeAlias = NDArray[np.int64]
 
 
 @dataclass
@@ -34,22 +34,13 @@ class Stats:
     batches: int = 0
 
 
-def batch_positions(
-    count: int, batch_size: int, *, shuffle: bool, seed: int, epoch: int
-) -> Iterator[Positions]:
-    """Yield, for each batch of an epoch, the positions of its seeds among `count`."""
-    order = np.asarray(_core.epoch_order(count, seed, epoch)) if shuffle else np.arange(count)
-    for start in range(0, count, batch_size):
-        yield order[start : start + batch_size]
-
-
 class Epoch(Iterator[Any]):
     """A loader's iterator. Its threads end with the last batch, an error or `close`, or with it.
 
     Batch `i` grows from `seeds[positions[i]]`, with random numbers fixed by `key`, which is (seed,
-    epoch), and `i`. It is handed over as `finish(batch, positions[i])`. `lenders` are the torch
-    tensors that the pipelines from `open_pipeline` read, and `gpu` is the one that they make
-    batches for.
+    epoch), and `numbers[i]`, by default `i`. It is handed over as `finish(batch, positions[i])`.
+    `lenders` are the torch tensors that the pipelines from `open_pipeline` read, and `gpu` is the
+    one that they make batches for.
     """
 
     def __init__(
@@ -61,6 +52,7 @@ class Epoch(Iterator[Any]):
         *,
         key: tuple[int, int],
         length: Callable[[], int],
+        numbers: Iterable[int] | None = None,
         lenders: Iterable[Any] = (),
         gpu: int = -1,
         timeout: float = 0,
@@ -69,7 +61,9 @@ class Epoch(Iterator[Any]):
         _shutdown.checkpoint()
         self._open_pipeline = open_pipeline
         self._seeds = seeds
-        self._requests: Iterator[tuple[int, Positions]] = enumerate(positions)
+        self._requests: Iterator[tuple[int, Positions]] = zip(
+            itertools.count() if numbers is None else numbers, positions, strict=False
+        )
         self._finish = finish
         self._key = key
         self._length = length

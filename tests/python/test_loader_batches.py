@@ -251,7 +251,6 @@ def test_bad_arguments_are_refused_at_once(arguments, error, text):
         ("weight_attr", "edge_attr"),
         ("neighbor_sampler", object()),
         ("custom_cls", Data),
-        ("comm", object()),
         ("fuse", "mean"),
     ],
 )

@@ -1,8 +1,9 @@
 """The `hopstore` command. Commands import what is heavy when they run, so --help stays quick."""
 
+import contextlib
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -50,12 +51,18 @@ def _options(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command. Returns its exit status: 2 for bad input, 130 after Ctrl-C."""
+    """Runs a command. Returns its status: 2 for bad input, 1 for a lost rank, 130 after Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Class and column names are the user's, and the terminal's encoding may lack them.
         sys.stdout.reconfigure(errors="backslashreplace")
+    args = list(sys.argv[1:] if argv is None else argv)
     try:
-        typer.main.get_command(app).main(argv, prog_name="hopstore")
+        # The ranks meet before their arguments are parsed, since those may be bad too.
+        comm = hopstore.init() if args[:1] == ["train"] else None
+        if comm is not None and comm.size > 1:
+            with comm:
+                return _run_on_ranks(comm, args)
+        typer.main.get_command(app).main(args, prog_name="hopstore", obj=comm)
     except SystemExit as stop:
         if not isinstance(stop.code, int | None):
             raise
@@ -65,7 +72,52 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _BAD_INPUT as error:
         print(f"error: {_message(error)}", file=sys.stderr)
         return 2
+    except hopstore.CommError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     return 0
+
+
+def _run_on_ranks(comm: hopstore.Communicator, args: list[str]) -> int:
+    """Fail on all ranks if one does. Only rank 0 prints, for as long as it can hear the others."""
+    try:
+        with comm.together(args[0]), _silence(comm.rank > 0), _as_value_error():
+            command = typer.main.get_command(app)
+            if stop := command.main(args, prog_name="hopstore", obj=comm, standalone_mode=False):
+                raise SystemExit(stop)
+    except (ValueError, RuntimeError) as error:
+        if not comm.is_open and not isinstance(error, hopstore.CommError):
+            comm.barrier()  # It names the rank that was lost, where torch has only an address.
+        if not comm.is_open or not isinstance(error, ValueError | hopstore.CommError):
+            raise
+        if comm.rank == 0:
+            print(f"error: {error}", file=sys.stderr, flush=True)
+        with contextlib.suppress(hopstore.CommError):
+            comm.barrier()  # A launcher kills all ranks once one has failed.
+        return 2 if isinstance(error, ValueError) else 1
+    return 0
+
+
+@contextlib.contextmanager
+def _silence(wanted: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if wanted:
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        yield
+
+
+@contextlib.contextmanager
+def _as_value_error() -> Iterator[None]:
+    """Give all bad input one type, which other ranks can be handed."""
+    try:
+        yield
+    except _BAD_INPUT as error:
+        raise ValueError(_message(error)) from error
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # typer has no public base for usage errors.
+            raise
+        raise ValueError(error.format_message()) from error
 
 
 def _message(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """`hopstore train`: GraphSAGE on a dataset's labels."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -10,9 +11,11 @@ import typer
 
 from hopstore import _gpu
 from hopstore.cli.options import AsJson, BatchSize, Fanout, parse_fanout
+from hopstore.comm import Communicator
 
 
 def train(
+    context: typer.Context,
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A stored dataset.")],
     fanout: Fanout = "15,10",
     epochs: Annotated[
@@ -34,6 +37,7 @@ def train(
 
     from hopstore.io.dataset import open_dataset
 
+    comm: Communicator = context.obj
     fanouts = parse_fanout("train", fanout)
     if not 0 < lr < math.inf:
         raise ValueError(f"[train] Expected --lr to be a positive number, got {lr}.")
@@ -42,17 +46,26 @@ def train(
     from hopstore.training.loop import Options, Status, Trainer
     from hopstore.training.placement import place
     from hopstore.training.task import read_task
+    from hopstore.training.team import Team
 
+    options = Options(fanouts, epochs, batch_size, hidden, lr, seed)
     task = read_task(opened, seed)
-    placed = place(opened.graph, task.x, device)
+    placed = place(opened.graph, task.x, device, comm)
+    ranks = ""
+    joining: contextlib.AbstractContextManager[Team] = contextlib.nullcontext(Team())
+    if comm.size > 1:
+        from hopstore.training import parallel
+
+        parallel.require_same_run(comm, opened, options)
+        ranks = f" with {comm.size} ranks and {placed.backend}"
+        joining = parallel.joined(comm, placed.backend)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in task.rows.items())
     for line in (
         *task.notes,
         *placed.notes,
-        f"Training GraphSAGE on {placed.label}: {sizes} nodes.",
+        f"Training GraphSAGE on {placed.label}{ranks}: {sizes} nodes.",
     ):
         typer.echo(line, err=True)
-    options = Options(fanouts, epochs, batch_size, hidden, lr, seed)
 
     columns = progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}"
     with progress.Progress(*columns, console=Console(stderr=True)) as bar:
@@ -65,8 +78,8 @@ def train(
             bar.update(row, description=text, completed=status.step, total=status.total_steps)
 
         advice = "Lower --batch-size, --fanout or --hidden, or pass --device cpu."
-        with _gpu.torch_memory_errors("train", advice):
-            result = Trainer(placed, task, options).fit(report)
+        with joining as team, _gpu.torch_memory_errors("train", advice):
+            result = Trainer(placed, task, options, team).fit(report)
         bar.update(row, total=bar.tasks[0].completed)
 
     if as_json:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import time
 import warnings
@@ -19,12 +18,14 @@ from torch_geometric.sampler import SamplerOutput
 from torch_geometric.sampler.base import SubgraphType
 
 from hopstore import _arrays, _checks, _core, _gpu
-from hopstore._epoch import Epoch, Positions, Stats, batch_positions
+from hopstore._dealing import Dealing, Positions
+from hopstore._epoch import Epoch, Stats
+from hopstore.comm import Communicator
 from hopstore.graph import wrap_sample
-from hopstore.pyg import inputs
+from hopstore.pyg import inputs, ranks
 from hopstore.pyg.attributes import move_tensors
 from hopstore.pyg.sampler import LoaderSampler, sampler_output
-from hopstore.pyg.seeding import Seeding
+from hopstore.pyg.seeding import ITER_OP, Seeding
 from hopstore.pyg.source import Source, tables_of
 from hopstore.pyg.topology import OP
 
@@ -37,6 +38,9 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
     are the same for any number. The loader borrows `data`'s tensors, and looks at `data` again
     at each `iter()`. With `device`, every tensor of a batch is there. An option that this release
     lacks raises NotImplementedError.
+
+    With `comm`, making it is collective: all ranks pass the same seeds, and each gets its share in
+    equally many batches. `iter()` is collective only if rank 0 has no `seed`, and `next()` never.
     """
 
     def __init__(
@@ -59,63 +63,78 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
         directed: bool = True,
         *,
         seed: int | None = None,
-        comm: Any = None,
+        comm: Communicator | None = None,
         device: Any = None,
         fuse: str | None = None,
         **kwargs: Any,
     ) -> None:
-        inputs.require_homogeneous(data)
-        if input_time is not None and time_attr is None:
-            raise ValueError(f"[{OP}] Expected time_attr to be set, since input_time is.")
-        _checks.refuse_unsupported(
-            OP,
-            subgraph_type=(SubgraphType(subgraph_type).value, "directional"),
-            directed=(bool(directed), True),
-            disjoint=(bool(disjoint), False),
-            time_attr=(time_attr, None),
-            temporal_strategy=(temporal_strategy, "uniform"),
-            weight_attr=(weight_attr, None),
-            neighbor_sampler=(neighbor_sampler, None),
-            custom_cls=(kwargs.get("custom_cls"), None),
-            comm=(comm, None),
-            fuse=(fuse, None),
-        )
-        if kwargs.get("batch_size", 1) is None:
-            raise ValueError(f"[{OP}] Expected batch_size to be a positive integer, got None.")
+        with ranks.together(OP, comm):
+            inputs.require_homogeneous(data)
+            if input_time is not None and time_attr is None:
+                raise ValueError(f"[{OP}] Expected time_attr to be set, since input_time is.")
+            _checks.refuse_unsupported(
+                OP,
+                subgraph_type=(SubgraphType(subgraph_type).value, "directional"),
+                directed=(bool(directed), True),
+                disjoint=(bool(disjoint), False),
+                time_attr=(time_attr, None),
+                temporal_strategy=(temporal_strategy, "uniform"),
+                weight_attr=(weight_attr, None),
+                neighbor_sampler=(neighbor_sampler, None),
+                custom_cls=(kwargs.get("custom_cls"), None),
+                fuse=(fuse, None),
+            )
+            if kwargs.get("batch_size", 1) is None:
+                raise ValueError(f"[{OP}] Expected batch_size to be a positive integer, got None.")
+            if comm is not None:
+                ranks.refuse_samplers(kwargs)
 
-        gpu = -1 if device is None else _gpu.torch_gpu(OP, device)
-        self._device = None if device is None else _core.Placement(gpu).name
-        self._seeding = Seeding(seed, kwargs.get("generator"))
-        sampler = LoaderSampler(
-            data,
-            num_neighbors,
-            replace=replace,
-            is_sorted=is_sorted,
-            seeding=self._seeding,
-            gpu=gpu,
-        )
-        num_nodes = sampler.read().graph.num_nodes
-        seeds, input_id = inputs.seeds_and_input_ids(
-            input_nodes, kwargs.pop("input_id", None), num_nodes
-        )
-        self.node_sampler = sampler
-        super().__init__(
-            Data(num_nodes=num_nodes),  # PyG's constructor knows no datasets.
-            sampler.fanouts,
-            input_nodes=seeds,
-            input_id=input_id,
-            transform=transform,
-            transform_sampler_output=transform_sampler_output,
-            filter_per_worker=filter_per_worker,
-            neighbor_sampler=sampler,
-            **kwargs,
-        )
-        self.data = data
-        self.input_nodes = input_nodes
-        self._orders_itself = kwargs.get("sampler") is None and kwargs.get("batch_sampler") is None
-        self._refuse_worker_hook()
-        self._cores: list[list[int]] = []
-        self._stats = Stats()
+            gpu = -1 if device is None else _gpu.torch_gpu(OP, device)
+            self._device = None if device is None else _core.Placement(gpu).name
+            self._seeding = Seeding(seed, kwargs.get("generator"))
+            sampler = LoaderSampler(
+                data,
+                num_neighbors,
+                replace=replace,
+                is_sorted=is_sorted,
+                seeding=self._seeding,
+                gpu=gpu,
+            )
+            graph = sampler.read().graph
+            seeds, input_id = inputs.seeds_and_input_ids(
+                input_nodes, kwargs.pop("input_id", None), graph.num_nodes
+            )
+            self.node_sampler = sampler
+            super().__init__(
+                Data(num_nodes=graph.num_nodes),  # PyG's constructor knows no datasets.
+                sampler.fanouts,
+                input_nodes=seeds,
+                input_id=input_id,
+                transform=transform,
+                transform_sampler_output=transform_sampler_output,
+                filter_per_worker=filter_per_worker,
+                neighbor_sampler=sampler,
+                **kwargs,
+            )
+            self.data = data
+            self.input_nodes = input_nodes
+            self._orders_itself = all(kwargs.get(k) is None for k in ("sampler", "batch_sampler"))
+            self._refuse_worker_hook()
+            self._cores: list[list[int]] = []
+            self._stats = Stats()
+            self._place = (0, 1) if comm is None else (comm.rank, comm.size)
+            if comm is not None:
+                ranks.require_same_epochs(
+                    comm,
+                    graph,
+                    seeds,
+                    num_neighbors=sampler.fanouts,
+                    replace=sampler.replace,
+                    batch_size=self.batch_size,
+                    shuffle=self._dealing().shuffle,
+                    drop_last=self.drop_last,
+                )
+                self._seeding.follow_rank_zero(comm)
 
     @property
     def data(self) -> Any:
@@ -138,7 +157,14 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
         """
         return dataclasses.asdict(self._stats)
 
+    def __len__(self) -> int:
+        return self._dealing().steps if self._orders_itself else len(self.batch_sampler)
+
     def __iter__(self) -> Epoch:
+        with ranks.together(ITER_OP, self._seeding.comm):
+            return self._next_epoch()
+
+    def _next_epoch(self) -> Epoch:
         self._refuse_worker_hook()
         sampler = self.node_sampler
         source = sampler.read()
@@ -179,6 +205,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
             finish,
             key=key,
             length=self.__len__,
+            numbers=self._dealing().numbers if self._orders_itself else None,
             lenders=[a.lender for a in (*nodes, *edges) if a.lender is not None],
             gpu=source.gpu,
             timeout=self.timeout,
@@ -241,13 +268,15 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
         if not self._orders_itself:
             name = "the sampler's positions"
             return (inputs.checked_ids(name, index, count).numpy() for index in self.batch_sampler)
+        return self._dealing().positions(seed, epoch)
+
+    def _dealing(self) -> Dealing:
         shuffle = isinstance(self.sampler, torch.utils.data.RandomSampler)
-        batches = batch_positions(count, self.batch_size, shuffle=shuffle, seed=seed, epoch=epoch)
-        return itertools.islice(batches, len(self))  # The length knows of drop_last.
+        return Dealing(len(self.dataset), self.batch_size, shuffle, self.drop_last, *self._place)
 
 
 def _can_pin() -> bool:
     if not torch.cuda.is_available():
-        warnings.warn(f"[{OP}] pin_memory=True has no effect without a GPU.", stacklevel=3)
+        warnings.warn(f"[{OP}] pin_memory=True has no effect without a GPU.", stacklevel=4)
         return False
     return True

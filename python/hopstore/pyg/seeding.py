@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import struct
+
 import torch
 
 from hopstore import _checks, _core
+from hopstore.comm import Communicator
 from hopstore.pyg.topology import OP
 
 # Batches made on request are numbered from here, far from those of an epoch.
 _FIRST_CALL = 1 << 63
+
+ITER_OP = f"iter({OP})"
+
+_PAIR = struct.Struct("QQ")
 
 
 class Seeding:
@@ -16,6 +23,9 @@ class Seeding:
 
     Without a seed, the first epoch draws one from torch's generator. Later epochs draw too, but
     only to notice that the generator was seeded again: in PyG that repeats or restarts a run.
+
+    Attributes:
+        comm: The ranks that must ask rank 0 for each epoch's pair, if they must.
     """
 
     def __init__(self, seed: int | None, generator: torch.Generator | None) -> None:
@@ -29,6 +39,13 @@ class Seeding:
         self._epoch = 0
         self._named_epoch: int | None = None
         self._calls = 0
+        self.comm: Communicator | None = None
+
+    def follow_rank_zero(self, comm: Communicator) -> None:
+        """Take rank 0's seed. If it has none, that makes `next_epoch` collective, as this is."""
+        self._seed, follows_torch = _of_rank_zero(comm, OP, self._seed, self._follows_torch)
+        self._follows_torch = bool(follows_torch)
+        self.comm = comm if follows_torch and comm.size > 1 else None
 
     def set_epoch(self, epoch: int) -> None:
         number = _checks.integer("set_epoch", "epoch", epoch)
@@ -39,7 +56,10 @@ class Seeding:
 
     def next_epoch(self) -> tuple[int, int]:
         if self._follows_torch:
+            # Every rank draws, so that generators which were seeded alike stay alike.
             self._follow_torch()
+        if self.comm is not None:
+            self._seed, self._epoch = _of_rank_zero(self.comm, ITER_OP, self._seed, self._epoch)
         key = self._seed, self._epoch
         self._epoch, self._named_epoch, self._calls = self._epoch + 1, None, 0
         return key
@@ -64,3 +84,7 @@ class Seeding:
     def _draw(self) -> int:
         device = "cpu" if self._generator is None else self._generator.device
         return int(torch.randint(2**63 - 1, (), generator=self._generator, device=device))
+
+
+def _of_rank_zero(comm: Communicator, op: str, *pair: int) -> tuple[int, ...]:
+    return _PAIR.unpack(comm.core.all_gather(_PAIR.pack(*pair), op)[0])

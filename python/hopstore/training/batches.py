@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from hopstore import _arrays, _core
-from hopstore._epoch import Epoch, Positions, batch_positions
+from hopstore._dealing import Dealing, Positions
+from hopstore._epoch import Epoch
 from hopstore.graph import Graph, Sample, wrap_sample
 from hopstore.table import Table
+from hopstore.training.team import Team
 
 
 @dataclass
@@ -28,19 +31,22 @@ class Batches:
     x: Table
     y: Table
     fanouts: Sequence[int]
-    batch_size: int
+    batch_size: int  # Of all ranks together.
     seed: int
     device: torch.device
+    team: Team
 
     def epoch(self, rows: NDArray[np.int64], number: int, *, shuffle: bool) -> Epoch:
-        """Return an iterator over the `Batch`es that grow from `rows`."""
+        """Return an iterator over this rank's share of the `Batch`es that grow from `rows`."""
 
         gpu = -1 if self.device.type == "cpu" else self.device.index
+        width = math.prod(self.x.shape[1:])
+        dealing = self._dealing(rows, shuffle=shuffle)
 
         def finish(made: _core.Batch, positions: Positions) -> Batch:
             return Batch(
                 wrap_sample(made.sample, _arrays.to_torch),
-                _arrays.to_torch(made.node_rows[0]).reshape(made.sample.nodes.shape[0], -1).float(),
+                _arrays.to_torch(made.node_rows[0]).reshape(-1, width).float(),
                 torch.from_numpy(self.y[rows[positions]]).to(self.device, non_blocking=True),
             )
 
@@ -49,14 +55,17 @@ class Batches:
                 graph=self.graph.core, fanouts=self.fanouts, node_tables=[self.x.core], gpu=gpu
             ),
             rows,
-            batch_positions(
-                len(rows), self.batch_size, shuffle=shuffle, seed=self.seed, epoch=number
-            ),
+            dealing.positions(self.seed, number),
             finish,
             key=(self.seed, number),
-            length=lambda: self.count(rows),
+            length=lambda: dealing.steps,
+            numbers=dealing.numbers,
             gpu=gpu,
         )
 
     def count(self, rows: NDArray[np.int64]) -> int:
-        return -(-len(rows) // self.batch_size)
+        return self._dealing(rows, shuffle=False).steps
+
+    def _dealing(self, rows: NDArray[np.int64], *, shuffle: bool) -> Dealing:
+        share = -(-self.batch_size // self.team.size)
+        return Dealing(len(rows), share, shuffle, rank=self.team.rank, ranks=self.team.size)

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hopstore import _core
 from hopstore.training.batches import Batch, Batches
 from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
 from hopstore.training.placement import Placed
 from hopstore.training.task import Scaler, Task
+from hopstore.training.team import Team
 
 _DROPOUT = 0.5
 _WEIGHT_DECAY = 5e-4
@@ -33,7 +35,7 @@ _PATIENCE = 5
 class Options:
     fanouts: list[int]
     epochs: int | None  # None stops once validation no longer improves.
-    batch_size: int
+    batch_size: int  # Of all ranks together, so that a run has the same steps on any number.
     hidden: int
     lr: float
     seed: int
@@ -58,12 +60,17 @@ class Result:
 
 
 class Trainer:
-    def __init__(self, placed: Placed, task: Task, options: Options) -> None:
+    def __init__(
+        self, placed: Placed, task: Task, options: Options, team: Team | None = None
+    ) -> None:
         torch.manual_seed(options.seed)
         hidden = [options.hidden] * (len(options.fanouts) - 1)
         self.model = Sage([task.num_features, *hidden, task.num_classes], _DROPOUT).to(
             placed.device
         )
+        self._team = team = team or Team()
+        if team.rank > 0:  # For dropout masks of its own.
+            torch.manual_seed(_core.batch_seed(options.seed, 0, team.rank))
         self._task = task
         self._options = options
         self._scale = Scaler(task, placed.device)
@@ -75,6 +82,7 @@ class Trainer:
             options.batch_size,
             options.seed,
             placed.device,
+            team,
         )
 
     def fit(self, report: Callable[[Status], None]) -> Result:
@@ -85,6 +93,7 @@ class Trainer:
         min_epochs = self._options.epochs or math.ceil(_MIN_STEPS / steps)
         epochs = self._options.epochs or max(_MAX_EPOCHS, min_epochs)
         optimizer = Adam(self.model.parameters(), self._options.lr, _WEIGHT_DECAY)
+        replica = self._team.replica(self.model)
 
         status = Status(0, 0, epochs * steps, math.nan, None)
         best_epoch, best_weights = 0, self.model.state_dict()
@@ -92,11 +101,9 @@ class Trainer:
             status.epoch += 1
             self.model.train()
             for batch in self._batches.epoch(rows["train"], status.epoch, shuffle=True):
-                loss = torch.nn.functional.cross_entropy(
-                    self._logits(batch), batch.y, label_smoothing=_LABEL_SMOOTHING
-                )
-                optimizer.minimize(loss)
-                status.step, status.loss = status.step + 1, loss.item()
+                loss = self._loss(replica, batch)
+                optimizer.minimize(loss, self._team.backward)
+                status.step, status.loss = status.step + 1, self._team.total(loss.item())
                 report(status)
             accuracy, best = self.accuracy(rows["val"]), status.best_val_accuracy
             if accuracy is None or best is None or accuracy > best:
@@ -117,13 +124,23 @@ class Trainer:
         """Score on sampled neighbourhoods, the same ones at each call."""
         self.model.eval()
         right = sum(
-            int((self._logits(batch).argmax(1) == batch.y).sum())
+            int((self._logits(self.model, batch).argmax(1) == batch.y).sum())
             for batch in self._batches.epoch(rows, 0, shuffle=False)
         )
-        return right / len(rows) if len(rows) > 0 else None
+        return self._team.total(right) / len(rows) if len(rows) > 0 else None
 
-    def _logits(self, batch: Batch) -> torch.Tensor:
-        logits: torch.Tensor = self.model(self._scale(batch.x), batch.sample)
+    def _loss(self, replica: torch.nn.Module, batch: Batch) -> torch.Tensor:
+        """Return this rank's part of the mean loss over all ranks' seeds."""
+        # The ranks meet here before the forward pass, in which torch may run a collective.
+        share = len(batch.y) / self._team.total(len(batch.y))
+        logits = self._logits(replica, batch)
+        if share == 0:
+            return logits.sum()  # The mean of nothing is NaN.
+        loss = torch.nn.functional.cross_entropy(logits, batch.y, label_smoothing=_LABEL_SMOOTHING)
+        return share * loss
+
+    def _logits(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor:
+        logits: torch.Tensor = model(self._scale(batch.x), batch.sample)
         if logits.isfinite().all():
             return logits
         broken = batch.sample.nodes[~batch.x.isfinite().all(1)]

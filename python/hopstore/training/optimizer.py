@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import torch
 from torch.optim.adam import adam
@@ -17,9 +18,14 @@ class Adam:
         self._squares = [torch.zeros_like(p) for p in self._parameters]
         self._steps = [torch.zeros(()) for _ in self._parameters]
 
-    def minimize(self, loss: torch.Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
-        gradients = list(torch.autograd.grad(loss, self._parameters))
+    def minimize(
+        self, loss: torch.Tensor, backward: Callable[[torch.Tensor], None] = torch.autograd.backward
+    ) -> None:
+        """Take one step down the gradient that `backward(loss)` gives the parameters."""
+        backward(loss)
+        gradients = [cast(torch.Tensor, p.grad) for p in self._parameters]
+        for parameter in self._parameters:
+            parameter.grad = None
         with torch.no_grad():
             adam(
                 self._parameters,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 import torch
 
 from hopstore import _core, _gpu
+from hopstore.comm import Communicator
 from hopstore.graph import Graph
 from hopstore.table import Table
 
@@ -20,24 +22,32 @@ class Placed:
     x: Table
     label: str  # The device, for the user.
     notes: list[str]
+    backend: str = "gloo"  # What joins the ranks, if there are several.
 
 
-def place(graph: Graph, x: Table, device: str) -> Placed:
-    """`device` is a name, or "auto" for a GPU if there is one that works."""
+def place(graph: Graph, x: Table, device: str, comm: Communicator | None = None) -> Placed:
+    """`device` is a name, or "auto" for a GPU if every rank has one that works. Collective."""
+    comm = comm or Communicator(Communicator.unique_id(), 0, 1)
     notes = []
     try:
-        gpu = _working_gpu("cuda" if device == "auto" else device)
+        with comm.together(_OP):
+            gpu = _working_gpu("cuda" if device == "auto" else device, comm)
     except (_core.GpuError, MemoryError) as error:
         if device != "auto":
             raise
         gpu = -1
         if torch.cuda.is_available() or _core.num_gpus() > 0:
             notes.append(f"The GPU is not used: {error}")
+    comm.require_same(_OP, **{"kind of device": "cpu" if gpu < 0 else "cuda"})
     if gpu < 0:
         return Placed(torch.device("cpu"), graph, x, "the CPU", notes)
 
     name = f"cuda:{gpu}"
-    room = _core.gpu_free_bytes(gpu) // 2  # The rest is for the model and the batches.
+    free = _core.gpu_free_bytes(
+        gpu
+    )  # Before any rank moves its data, which is after the next line.
+    gpus = comm.core.all_gather(_identity(gpu), _OP)
+    room = free // gpus.count(gpus[comm.rank]) // 2  # The rest is for the model and the batches.
     graph_bytes = sum(t.nbytes for t in (graph.indptr, graph.indices, graph.edge_ids) if t)
     if graph_bytes <= room:
         graph, room = graph.to(name), room - graph_bytes
@@ -47,13 +57,28 @@ def place(graph: Graph, x: Table, device: str) -> Placed:
         x = x.to(name)
     else:
         notes.append("The features are too large for the GPU, so each batch's are copied to it.")
-    return Placed(torch.device(name), graph, x, f"{name} ({_core.gpu_info(gpu).name})", notes)
+    distinct = len(set(gpus))
+    label = f"{name if distinct == 1 else f'{distinct} GPUs'} ({_core.gpu_info(gpu).name})"
+    # NCCL refuses ranks that share a GPU.
+    use_nccl = distinct == comm.size > 1 and torch.distributed.is_nccl_available()
+    return Placed(torch.device(name), graph, x, label, notes, "nccl" if use_nccl else "gloo")
 
 
-def _working_gpu(device: str) -> int:
+def _identity(gpu: int) -> bytes:
+    """A launcher may show each rank a GPU of its own, as number 0."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return os.fsencode(visible[gpu].strip() if gpu < len(visible) and visible[gpu] else str(gpu))
+
+
+def _working_gpu(device: str, comm: Communicator) -> int:
+    if comm.size > 1 and device == "cuda":
+        # All ranks are on one host, so the rank is the launcher's LOCAL_RANK.
+        device = f"cuda:{comm.rank % max(1, _core.num_gpus())}"
     gpu = _gpu.torch_gpu(_OP, device)
     if gpu < 0:
         return gpu
+    if comm.size > 1:
+        torch.cuda.set_device(gpu)  # Or every rank would also start CUDA on the first GPU.
     # Another job may have filled it, or either build may have no code for it.
     Table.zeros(1, device=gpu).gather([0])
     try:

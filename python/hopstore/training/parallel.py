@@ -1,0 +1,106 @@
+"""Several ranks that train one model, with DistributedDataParallel.
+
+A rank that waits in gloo or NCCL cannot be told that another has failed. So the ranks meet in
+hopstore's communicator before each of torch's collectives, and enter it only if all have come.
+"""
+
+# No postponed annotations: torch checks those of a communication hook.
+
+import contextlib
+import dataclasses
+import datetime
+import os
+import socket
+import struct
+import zlib
+from collections.abc import Iterator
+
+import torch
+from torch import distributed, nn
+
+from hopstore.comm import Communicator
+from hopstore.io.dataset import Dataset
+from hopstore.settings import get_num_threads
+from hopstore.training.loop import Options
+from hopstore.training.team import Team
+
+_OP = "train"
+_LOOPBACK = "127.0.0.1"
+_NUMBER = struct.Struct("d")
+
+
+class ParallelTeam(Team):
+    def __init__(self, comm: Communicator) -> None:
+        self.rank, self.size = comm.rank, comm.size
+        self._comm = comm
+        self._failure: BaseException | None = None
+
+    def total(self, value: float) -> float:
+        parts = self._comm.core.all_gather(_NUMBER.pack(value), _OP)
+        return float(sum(_NUMBER.unpack(part)[0] for part in parts))
+
+    def replica(self, model: nn.Module) -> nn.Module:
+        self._comm.core.barrier(_OP)
+        replica = nn.parallel.DistributedDataParallel(model)
+        replica.register_comm_hook(self, ParallelTeam._add_up)
+        return replica
+
+    def backward(self, loss: torch.Tensor) -> None:
+        super().backward(loss)
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def _add_up(self, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        """Sum where torch would average, since each loss is already weighted."""
+        if self._failure is None:
+            try:
+                self._comm.core.barrier(_OP)
+                distributed.all_reduce(bucket.buffer())
+            except BaseException as error:  # autograd would make a RuntimeError of it.
+                self._failure = error
+        done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+        done.set_result(bucket.buffer())
+        return done
+
+
+def require_same_run(comm: Communicator, dataset: Dataset, options: Options) -> None:
+    mark = zlib.crc32(repr(dataset.manifest).encode())  # It has each array's checksum.
+    comm.core.require_same(_OP, "dataset", f"{dataset.num_nodes} nodes (checksum {mark:08x})")
+    comm.require_same(_OP, **dataclasses.asdict(options))
+
+
+@contextlib.contextmanager
+def joined(comm: Communicator, backend: str) -> Iterator[Team]:
+    """Run a block on all ranks together, with torch's process group. One that is there is used."""
+    torch.set_num_threads(min(torch.get_num_threads(), get_num_threads()))
+    is_ours = not distributed.is_initialized()
+    try:
+        # A failure is passed on before the group ends, as NCCL may wait there for the others.
+        with comm.together(_OP):
+            if is_ours:
+                _start_group(comm, backend)
+            yield ParallelTeam(comm)
+    finally:
+        if is_ours and distributed.is_initialized() and (backend == "gloo" or comm.is_open):
+            distributed.destroy_process_group()
+
+
+def _start_group(comm: Communicator, backend: str) -> None:
+    """Meet at a store of the ranks' own, so that any launcher will do and no port is public."""
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    timeout = datetime.timedelta(seconds=min(comm.timeout, 1e6))
+    port = 0
+    if comm.rank == 0:
+        listener = socket.create_server((_LOOPBACK, 0))
+        port = listener.getsockname()[1]
+        store = distributed.TCPStore(
+            _LOOPBACK, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach()
+        )
+    port = int(comm.core.all_gather(str(port).encode(), _OP)[0])
+    if comm.rank > 0:
+        store = distributed.TCPStore(_LOOPBACK, port, timeout=timeout)
+    comm.core.barrier(_OP)
+    distributed.init_process_group(
+        backend, store=store, rank=comm.rank, world_size=comm.size, timeout=timeout
+    )

@@ -1,0 +1,23 @@
+"""The ranks that train one model. `Team` itself is a single process."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+
+class Team:
+    rank = 0
+    size = 1
+
+    def total(self, value: float) -> float:
+        """Return the sum of all ranks' values, with the same bits on each. Collective."""
+        return value
+
+    def replica(self, model: nn.Module) -> nn.Module:
+        """Return what to call in place of `model` where gradients are wanted. Collective."""
+        return model
+
+    def backward(self, loss: torch.Tensor) -> None:
+        """Give each parameter the gradient of the sum of all ranks' losses. Collective."""
+        torch.autograd.backward(loss)
