@@ -1,0 +1,66 @@
+"""Makes the drop-ins importable by their upstream names, here and in child processes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+# Each upstream module, and the one that takes its place with all that is below it.
+_REPLACEMENTS = {
+    "pylibwholegraph": "hopstore.compat.pylibwholegraph",
+    "cugraph_pyg": "hopstore.compat.cugraph_pyg",
+}
+
+_STARTUP = str(Path(__file__).resolve().parent / "_startup")
+
+
+def replacement_of(name: str) -> str | None:
+    for upstream, ours in _REPLACEMENTS.items():
+        if name == upstream or name.startswith(f"{upstream}."):
+            return ours + name.removeprefix(upstream)
+    return None
+
+
+class _Aliases:
+    """A finder and its loader."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        ours = replacement_of(name)
+        if ours is None or (real := find_spec(ours)) is None:
+            return None
+        spec = ModuleSpec(name, _Aliases, origin=real.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = real.submodule_search_locations
+        return spec
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        # An import returns what it finds here afterwards, so the real module keeps its own spec.
+        sys.modules[module.__name__] = import_module(replacement_of(module.__name__) or "")
+
+
+def install() -> None:
+    """Make `pylibwholegraph` and `cugraph_pyg` import hopstore's, ahead of installed ones.
+
+    It also holds in the Python processes that this one starts from now on, by way of PYTHONPATH.
+    """
+    if _Aliases not in sys.meta_path:
+        for name in _REPLACEMENTS:
+            if (module := sys.modules.get(name)) is not None:
+                raise RuntimeError(
+                    f"[compat.install] Expected to be called before {name} is imported, got "
+                    f"{module!r}."
+                )
+        sys.meta_path.insert(0, _Aliases)
+    paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *(p for p in paths if p != _STARTUP)])

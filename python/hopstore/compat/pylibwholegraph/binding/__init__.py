@@ -1,0 +1,1 @@
+"""The low-level objects. Import them from `wholememory_binding`."""
