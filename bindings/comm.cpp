@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <system_error>
 
 #include "bindings.h"
+#include "comm/failure.h"
 #include "core/message.h"
 #include "hopstore/error.h"
 
@@ -45,6 +45,20 @@ std::vector<nb::bytes> received(const Call& call) {
   return list;
 }
 
+/// That of an OSError, or else one for which Python picks the same subclass.
+int errno_of(nb::handle error) {
+  if (int code = 0; nb::try_cast(error.attr("errno"), code)) return code;
+  for (const auto& [type, code] : {std::pair(PyExc_FileNotFoundError, ENOENT),
+                                   {PyExc_FileExistsError, EEXIST},
+                                   {PyExc_NotADirectoryError, ENOTDIR},
+                                   {PyExc_IsADirectoryError, EISDIR},
+                                   {PyExc_PermissionError, EACCES},
+                                   {PyExc_TimeoutError, ETIMEDOUT}}) {
+    if (nb::isinstance(error, type)) return code;
+  }
+  return EIO;
+}
+
 /// The core's exception that Python would see as the type of `error`.
 std::exception_ptr exception_like(nb::handle error, const std::string& text, nb::handle gpu_error) {
   const auto is = [&](nb::handle type) { return nb::isinstance(error, type); };
@@ -55,9 +69,7 @@ std::exception_ptr exception_like(nb::handle error, const std::string& text, nb:
   if (is(PyExc_NotImplementedError)) return std::make_exception_ptr(Unsupported(text));
   if (is(gpu_error)) return std::make_exception_ptr(GpuError(text));
   if (is(PyExc_OSError)) {
-    int code = 0;
-    if (!nb::try_cast(error.attr("errno"), code)) code = EIO;
-    return std::make_exception_ptr(std::system_error(code, std::generic_category(), text));
+    return std::make_exception_ptr(comm::RelayedSystemError(errno_of(error), text));
   }
   const nb::str name(error.type().attr("__name__"));
   return std::make_exception_ptr(std::runtime_error(name.c_str() + (": " + text)));

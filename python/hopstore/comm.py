@@ -203,7 +203,7 @@ def _seconds(op: str, timeout: Any) -> float:
 
 
 def _text_of(error: BaseException) -> str:
-    """Return what the other ranks are told. Theirs puts back what an errno stands for."""
+    """Return what the other ranks are told. Their OSError puts its errno in front again."""
     text = str(error)
     if isinstance(error, OSError) and isinstance(error.errno, int):
         text = text.removeprefix(f"[Errno {error.errno}] ")

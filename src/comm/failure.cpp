@@ -21,7 +21,7 @@ constexpr Type kType{
     [](const std::exception* error) { return dynamic_cast<const Caught*>(error) != nullptr; },
     [](const std::string& text, int code) {
       if constexpr (std::is_same_v<Thrown, std::system_error>) {
-        return std::make_exception_ptr(Thrown(code, std::generic_category(), text));
+        return std::make_exception_ptr(RelayedSystemError(code, text));
       } else {
         return std::make_exception_ptr(Thrown(text));
       }
@@ -54,8 +54,6 @@ std::string pack_failure(const std::exception_ptr& failure, int depth) {
     for (head.type = 0; !kTypes[head.type].matches(&error);) ++head.type;
     if (const auto* system = dynamic_cast<const std::system_error*>(&error)) {
       head.code = system->code().value();
-      const std::string suffix = ": " + system->code().message();  // The copy adds it again.
-      if (text.ends_with(suffix)) text.resize(text.size() - suffix.size());
     }
   } catch (...) {  // NOLINT(bugprone-empty-catch)
   }

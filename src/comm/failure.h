@@ -4,12 +4,25 @@
 #include <exception>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include "comm/link.h"
 
 namespace hopstore::comm {
+
+/// One whose text is whole already, and so gets no description of its code.
+class RelayedSystemError : public std::system_error {
+ public:
+  RelayedSystemError(int code, const std::string& text)
+      : std::system_error(code, std::generic_category()), text_(text) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;
+};
 
 struct Failure {
   std::exception_ptr error;  ///< Names the rank. Of the same type, or else a CommError.

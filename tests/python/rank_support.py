@@ -4,6 +4,7 @@ They are forked from a server that has imported torch and started no CUDA, so ea
 milliseconds and may use a GPU.
 """
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -14,13 +15,22 @@ import hopstore as hs
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["pytest", "numpy.testing", "pyarrow.parquet", "hopstore.pyg", "torch.distributed"]
+    [
+        "pytest",
+        "numpy.testing",
+        "pyarrow.parquet",
+        "hopstore.pyg",
+        "torch.distributed",
+        "ml_dtypes",
+        "numpy.random",
+    ]
 )
 
 SIZES = [1, 2, 3, 4]
 
 
 def _rank_main(pipe, environment, rank, size, work, args, store):
+    gc.freeze()  # Or a collection walks, and so copies, all of torch.
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     try:

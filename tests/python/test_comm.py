@@ -226,6 +226,7 @@ def _fail_together(comm):
         (NotImplementedError("cause"), NotImplementedError),
         (hs.GpuError("cause"), hs.GpuError),
         (FileNotFoundError(errno.ENOENT, "cause", "a.bin"), FileNotFoundError),
+        (PermissionError("cause"), PermissionError),
         (OSError("cause"), OSError),
         (KeyError("cause"), hs.CommError),
     ]:
@@ -233,6 +234,7 @@ def _fail_together(comm):
             if culprit:
                 raise raised
         assert caught.value is raised if culprit else type(caught.value) is seen
+        assert str(caught.value).count("Errno") <= 1
         assert_in_step(comm)
 
     # The others are one or two blocks deeper, and in any call.

@@ -91,7 +91,7 @@ def _hold_tables(comm, place):
                 assert_same_bits(table[ids], x[ids])
 
     # The last has rows across the ends of 2 MiB pages, which are also a GPU's tiles.
-    for shape in [(0, 3), (2,), (5, 0), (5, 2, 3), (25_000, 101)]:
+    for shape in [(0, 3), (2,), (5, 0), (5, 2, 3), (17_000, 101)]:
         x, rows = noise(shape, "int32"), shape[0]
         source = hs.Table.from_array(x, copy=False)
         for partition in [even(rows, size)] + ([uneven(rows, size)] if rows else []):
