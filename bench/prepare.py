@@ -27,3 +27,20 @@ def prepare(folder: Path, scale: float) -> None:
     order = rng.permutation(len(indices))
     np.save(folder / "shuffled.npy", np.stack([indices[order], workload.destinations()[order]]))
     write_dataset(folder / "graph.hop", hs.Graph.from_csc(indptr, indices), x=x, y=y)
+
+
+def prepare_files() -> None:
+    """Write the features again as raw files, and as Parquet with pyarrow's defaults."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    x, raw, parquet = workload.mapped("x"), workload.parts("bin"), workload.parts("parquet")
+    if parquet[-1].exists():  # It is written last, and whole or not at all.
+        return
+    for path, rows in zip(raw, np.array_split(x, len(raw)), strict=True):
+        rows.tofile(path)
+    first = x[: workload.parquet_rows()]
+    for path, rows in zip(parquet, np.array_split(first, len(parquet)), strict=True):
+        draft = path.with_suffix(".tmp")
+        pq.write_table(pa.table({f"x{i}": column for i, column in enumerate(rows.T)}), draft)
+        draft.rename(path)

@@ -82,11 +82,11 @@ def building(build: Callable[[], Any], arrays: Callable[[Any], tuple[Any, Any, A
 
     def trial(_: np.random.Generator) -> dict[str, float]:
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        before = _status_bytes("VmRSS")
+        before = proc_bytes("VmRSS")
         start = time.perf_counter()
         result = build()
         seconds = time.perf_counter() - start
-        peak = _status_bytes("VmHWM") - before
+        peak = proc_bytes("VmHWM") - before
         indptr, indices, edge_ids = map(np.asarray, arrays(result))
         workload.require(np.array_equal(indptr, workload.mapped("indptr")), "the graph's indptr")
         at = np.arange(0, len(indices), 9973)
@@ -99,6 +99,6 @@ def building(build: Callable[[], Any], arrays: Callable[[Any], tuple[Any, Any, A
     return trial
 
 
-def _status_bytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
+def proc_bytes(field: str, file: str = "status") -> int:
+    lines = Path("/proc/self", file).read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))

@@ -29,6 +29,15 @@ def num_nodes() -> int:
     return len(mapped("indptr")) - 1
 
 
+def parts(suffix: str) -> list[Path]:
+    """Return the "bin" files that hold x, or the "parquet" files that hold its first rows."""
+    return [folder() / f"x-{i}.{suffix}" for i in range(3)]
+
+
+def parquet_rows() -> int:
+    return min(num_nodes(), 1_000_000)
+
+
 def destinations() -> NDArray[np.int32]:
     return np.repeat(np.arange(num_nodes(), dtype=np.int32), np.diff(mapped("indptr")))
 

@@ -123,7 +123,7 @@ def _fail_on_one_rank(comm, folder):
     def open_(on_last):
         return hs.open(folder / (on_last if comm.rank == 2 else "a"), comm=comm)
 
-    with pytest.raises(OSError, match=r"missing.*does not exist"):
+    with pytest.raises(FileNotFoundError, match=r"missing.*does not exist"):
         open_("missing")
     with pytest.raises(ValueError, match=r"cut/nodes0.x.npy.*incomplete"):
         open_("cut")

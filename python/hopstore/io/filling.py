@@ -19,7 +19,8 @@ from hopstore.table import Table
 Task: TypeAlias = Callable[[], None]
 
 # All decoding threads together hold about this much, so more of them would have too little each.
-MEMORY = 48 << 20
+# Arrow's allocator keeps as much again.
+MEMORY = 32 << 20
 MAX_THREADS = 8
 
 

@@ -7,7 +7,7 @@ file is read in bands of columns, and each band in batches of rows.
 import itertools
 import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from hopstore.io import npy
 from hopstore.io.filling import Target, Task, open_regular, overlaps
+from hopstore.io.parquet_nulls import null_counts
 
 _BATCH_ROWS = 65_536
 _BATCH_BYTES = 1 << 20
@@ -118,20 +119,19 @@ class ParquetFile:
     def check_nulls(self, op: str, rows: range, *, decode: bool) -> None:
         """Refuse the nulls that statistics tell of, and with `decode` also where there are none."""
         metadata = self._metadata(op)
-        with _reading(op, self.path):
+        with open_regular(op, self.path) as (stream, _), _reading(op, self.path):
             reader, schema = _open(self.path, metadata), metadata.schema
             leaves = enumerate(map(schema.column, range(metadata.num_columns)))
             nullable = {leaf.path: i for i, leaf in leaves if leaf.max_definition_level > 0}
+            counts = [dict(enumerate(group)) for group in null_counts(stream)]
+        columns = [
+            each for each in zip(self.names, self.dtypes, strict=True) if each[0] in nullable
+        ]
         for group, _, shared in overlaps(self.groups, rows):
-            chunks = metadata.row_group(group)
-            for name, dtype in zip(self.names, self.dtypes, strict=True):
-                if name not in nullable:
-                    continue
-                with _reading(op, self.path):
-                    known = chunks.column(nullable[name]).statistics
-                if known.null_count if known is not None and known.has_null_count else decode:
-                    for _ in self._blocks(op, reader, shared, [name], dtype):
-                        pass
+            for name, dtype in columns:
+                count = counts[group].get(nullable[name])
+                if decode if count is None else count:
+                    deque(self._blocks(op, reader, shared, [name], dtype), maxlen=0)
 
     def _metadata(self, op: str) -> pq.FileMetaData:
         """Read it again, since that of thousands of files is too much to keep."""

@@ -1,0 +1,170 @@
+"""Measures sharded tables and loading from files against their peers, and prints Markdown.
+
+Each section starts its own ranks, which take every turn together.
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import cases_ranks
+import numpy as np
+from plan import Entry, Ratio, Section
+from prepare import prepare, prepare_files
+from report import Figures, report
+
+
+def _entry(case: str, **arguments: object) -> Entry:
+    return Entry("ranks", case, arguments)
+
+
+def _binary(who: str, threads: int, **others: Entry) -> Section:
+    return Section(
+        f"Raw files in the page cache to a new table, {who}",
+        "GB/s",
+        is_rate=True,
+        rounds=5,
+        entries={
+            "hopstore": _entry("load_binary", threads=threads),
+            **others,
+            "plain read": _entry("plain_read", reuse=False),
+            "plain read, reused buffer": _entry("plain_read", reuse=True),
+        },
+        ratios=[
+            Ratio("hopstore", ["plain read"], 0.7),
+            *(Ratio(name, ["plain read"]) for name in others),
+            Ratio("hopstore", ["plain read, reused buffer"]),
+        ],
+    )
+
+
+# Each section comes with its number of ranks.
+SECTIONS = {
+    "gather": (
+        2,
+        Section(
+            "Gather of 700,000 400-byte rows a rank on the distributed type, 2 ranks",
+            "ms",
+            is_rate=False,
+            rounds=11,
+            entries={
+                "hopstore": _entry("gather"),
+                "hopstore, own shard": _entry("gather", shift=0),
+                "hopstore, the other's shard": _entry("gather", shift=1),
+                "torch on gloo, reused buffers": _entry("gloo_gather"),
+            },
+            ratios=[
+                Ratio("hopstore", ["torch on gloo, reused buffers"], 5),
+                Ratio("hopstore, the other's shard", ["hopstore, own shard"], 1 / 1.15),
+            ],
+        ),
+    ),
+    "memory": (
+        4,
+        Section(
+            "Summed proportional memory of 4 ranks that each read a whole dataset",
+            "copies",
+            is_rate=False,
+            rounds=3,
+            entries={
+                "`hs.open(comm=)`": _entry("dataset_memory", sharded=True),
+                "`hs.open`": _entry("dataset_memory", sharded=False),
+            },
+            ratios=[],
+            warm_up=False,
+            limits={"`hs.open(comm=)`": 1.25},
+        ),
+    ),
+    "binary": (
+        1,
+        _binary("1 rank on 2 cores", 2, **{"hopstore, 1 thread": _entry("load_binary", threads=1)}),
+    ),
+    "binary-ranks": (2, _binary("2 ranks", 1)),
+    "parquet": (
+        1,
+        Section(
+            "Parquet files of 100 columns to a new table, 1 rank on 2 cores",
+            "GB/s",
+            is_rate=True,
+            rounds=3,
+            entries={
+                "hopstore": _entry("load_parquet"),
+                "pyarrow and `numpy.stack`": _entry("pyarrow_stack"),
+            },
+            ratios=[Ratio("hopstore", ["pyarrow and `numpy.stack`"], 1)],
+        ),
+    ),
+    "parquet-memory": (
+        1,
+        Section(
+            "Peak memory beyond the table, loading those files",
+            "MiB",
+            is_rate=False,
+            rounds=3,
+            entries={"hopstore": _entry("parquet_memory")},
+            ratios=[],
+            warm_up=False,
+            limits={"hopstore": 112},
+        ),
+    ),
+}
+
+
+def measure(section: Section, rank: int) -> Figures:
+    figures: Figures = {name: [] for name in section.entries}
+    trials = [
+        (name, getattr(cases_ranks, entry.case)(**entry.arguments))
+        for name, entry in section.entries.items()
+    ]
+    for number in range(0 if section.warm_up else 1, section.rounds + 1):
+        for turn in np.random.default_rng(number).permutation(len(trials)).tolist():
+            name, trial = trials[turn]
+            result = trial(np.random.default_rng([number, turn, rank]))
+            if number > 0:
+                figures[name].append(result)
+    return figures
+
+
+def run_rank(name: str, rank: int, folder: str) -> None:
+    size, section = SECTIONS[name]
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size), TORCHELASTIC_RUN_ID=folder)
+    comm = cases_ranks.comm()
+    figures = measure(section, rank)
+    if rank == 0:
+        print("\n".join(report(section, figures)), flush=True)
+    comm.barrier()
+    os._exit(0)  # Tearing down a gloo group may deadlock.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
+    parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    args = parser.parse_args()
+
+    # The targets are for two cores, also on a machine with more.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    prepare_files()
+    context = multiprocessing.get_context("spawn")
+    for name in args.only:
+        with tempfile.TemporaryDirectory() as folder:
+            ranks = [
+                context.Process(target=run_rank, args=(name, rank, folder))
+                for rank in range(SECTIONS[name][0])
+            ]
+            for process in ranks:
+                process.start()
+            for process in ranks:
+                process.join()
+        if any(process.exitcode for process in ranks):
+            sys.exit(f"A rank failed in the section {name!r}.")
+
+
+if __name__ == "__main__":
+    main()
