@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -36,8 +37,17 @@ def path(tmp_path_factory):
 
 
 def command(comm, *args):
-    outcome = run("train", *args)
-    assert not torch.distributed.is_initialized()
+    """Also checks that torch's group ends where that is safe: after its model has."""
+    models, left = weakref.WeakSet(), []
+    ddp = torch.nn.parallel.DistributedDataParallel
+    register, destroy = ddp.register_comm_hook, torch.distributed.destroy_process_group
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ddp, "register_comm_hook", lambda *a: (models.add(a[0]), register(*a)))
+        patch.setattr(
+            torch.distributed, "destroy_process_group", lambda: (left.extend(models), destroy())
+        )
+        outcome = run("train", *args)
+    assert not left and not torch.distributed.is_initialized()
     return outcome
 
 
@@ -122,6 +132,7 @@ def bad_input(comm, path, other_path):
     for where in [
         (Sage, "__init__", 1),
         (Sage, "forward", 1),
+        (loop.Trainer, "_loss", 2),
         (torch.autograd, "backward", 2),
         (loop.Batches, "epoch", 3),
     ]:

@@ -86,9 +86,10 @@ def _run_on_ranks(comm: hopstore.Communicator, args: list[str]) -> int:
             if stop := command.main(args, prog_name="hopstore", obj=comm, standalone_mode=False):
                 raise SystemExit(stop)
     except (ValueError, RuntimeError) as error:
-        if not comm.is_open and not isinstance(error, hopstore.CommError):
+        is_shared = isinstance(error, ValueError | hopstore.CommError)
+        if not comm.is_open and not is_shared:
             comm.barrier()  # It names the rank that was lost, where torch has only an address.
-        if not comm.is_open or not isinstance(error, ValueError | hopstore.CommError):
+        if not comm.is_open or not is_shared:
             raise
         if comm.rank == 0:
             print(f"error: {error}", file=sys.stderr, flush=True)

@@ -69,6 +69,7 @@ class Trainer:
             placed.device
         )
         self._team = team = team or Team()
+        self._replica = team.replica(self.model)
         if team.rank > 0:  # For dropout masks of its own.
             torch.manual_seed(_core.batch_seed(options.seed, 0, team.rank))
         self._task = task
@@ -93,7 +94,6 @@ class Trainer:
         min_epochs = self._options.epochs or math.ceil(_MIN_STEPS / steps)
         epochs = self._options.epochs or max(_MAX_EPOCHS, min_epochs)
         optimizer = Adam(self.model.parameters(), self._options.lr, _WEIGHT_DECAY)
-        replica = self._team.replica(self.model)
 
         status = Status(0, 0, epochs * steps, math.nan, None)
         best_epoch, best_weights = 0, self.model.state_dict()
@@ -101,7 +101,7 @@ class Trainer:
             status.epoch += 1
             self.model.train()
             for batch in self._batches.epoch(rows["train"], status.epoch, shuffle=True):
-                loss = self._loss(replica, batch)
+                loss = self._loss(batch)
                 optimizer.minimize(loss, self._team.backward)
                 status.step, status.loss = status.step + 1, self._team.total(loss.item())
                 report(status)
@@ -129,18 +129,18 @@ class Trainer:
         )
         return self._team.total(right) / len(rows) if len(rows) > 0 else None
 
-    def _loss(self, replica: torch.nn.Module, batch: Batch) -> torch.Tensor:
+    def _loss(self, batch: Batch) -> torch.Tensor:
         """Return this rank's part of the mean loss over all ranks' seeds."""
         # The ranks meet here before the forward pass, in which torch may run a collective.
         share = len(batch.y) / self._team.total(len(batch.y))
-        logits = self._logits(replica, batch)
+        logits = self._logits(self._replica, batch)
         if share == 0:
             return logits.sum()  # The mean of nothing is NaN.
         loss = torch.nn.functional.cross_entropy(logits, batch.y, label_smoothing=_LABEL_SMOOTHING)
         return share * loss
 
-    def _logits(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor:
-        logits: torch.Tensor = model(self._scale(batch.x), batch.sample)
+    def _logits(self, model: Callable[..., torch.Tensor], batch: Batch) -> torch.Tensor:
+        logits = model(self._scale(batch.x), batch.sample)
         if logits.isfinite().all():
             return logits
         broken = batch.sample.nodes[~batch.x.isfinite().all(1)]

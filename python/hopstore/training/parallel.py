@@ -12,12 +12,16 @@ import datetime
 import os
 import socket
 import struct
+import traceback
+import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import distributed, nn
+from torch._C._distributed_c10d import GradBucket, TCPStore
 
+from hopstore._torch_group import destroy_default_group
 from hopstore.comm import Communicator
 from hopstore.io.dataset import Dataset
 from hopstore.settings import get_num_threads
@@ -32,6 +36,7 @@ _NUMBER = struct.Struct("d")
 class ParallelTeam(Team):
     def __init__(self, comm: Communicator) -> None:
         self.rank, self.size = comm.rank, comm.size
+        self.replicas: list[nn.Module] = []  # Nothing else keeps them, and they keep the group.
         self._comm = comm
         self._failure: BaseException | None = None
 
@@ -39,11 +44,13 @@ class ParallelTeam(Team):
         parts = self._comm.core.all_gather(_NUMBER.pack(value), _OP)
         return float(sum(_NUMBER.unpack(part)[0] for part in parts))
 
-    def replica(self, model: nn.Module) -> nn.Module:
+    def replica(self, model: nn.Module) -> Callable[..., torch.Tensor]:
         self._comm.core.barrier(_OP)
         replica = nn.parallel.DistributedDataParallel(model)
         replica.register_comm_hook(self, ParallelTeam._add_up)
-        return replica
+        self.replicas.append(replica)
+        proxy: nn.Module = weakref.proxy(replica)
+        return proxy
 
     def backward(self, loss: torch.Tensor) -> None:
         super().backward(loss)
@@ -51,7 +58,7 @@ class ParallelTeam(Team):
         if failure is not None:
             raise failure
 
-    def _add_up(self, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    def _add_up(self, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
         """Sum where torch would average, since each loss is already weighted."""
         if self._failure is None:
             try:
@@ -74,16 +81,20 @@ def require_same_run(comm: Communicator, dataset: Dataset, options: Options) -> 
 def joined(comm: Communicator, backend: str) -> Iterator[Team]:
     """Run a block on all ranks together, with torch's process group. One that is there is used."""
     torch.set_num_threads(min(torch.get_num_threads(), get_num_threads()))
-    is_ours = not distributed.is_initialized()
+    team, is_ours = ParallelTeam(comm), not distributed.is_initialized()
     try:
         # A failure is passed on before the group ends, as NCCL may wait there for the others.
         with comm.together(_OP):
             if is_ours:
                 _start_group(comm, backend)
-            yield ParallelTeam(comm)
+            yield team
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # They may hold a replica.
+        raise
     finally:
-        if is_ours and distributed.is_initialized() and (backend == "gloo" or comm.is_open):
-            distributed.destroy_process_group()
+        team.replicas.clear()
+        if is_ours and (backend == "gloo" or comm.is_open):
+            destroy_default_group()
 
 
 def _start_group(comm: Communicator, backend: str) -> None:
@@ -94,12 +105,12 @@ def _start_group(comm: Communicator, backend: str) -> None:
     if comm.rank == 0:
         listener = socket.create_server((_LOOPBACK, 0))
         port = listener.getsockname()[1]
-        store = distributed.TCPStore(
+        store = TCPStore(
             _LOOPBACK, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach()
         )
     port = int(comm.core.all_gather(str(port).encode(), _OP)[0])
     if comm.rank > 0:
-        store = distributed.TCPStore(_LOOPBACK, port, timeout=timeout)
+        store = TCPStore(_LOOPBACK, port, timeout=timeout)
     comm.core.barrier(_OP)
     distributed.init_process_group(
         backend, store=store, rank=comm.rank, world_size=comm.size, timeout=timeout

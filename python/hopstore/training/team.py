@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -14,7 +16,7 @@ class Team:
         """Return the sum of all ranks' values, with the same bits on each. Collective."""
         return value
 
-    def replica(self, model: nn.Module) -> nn.Module:
+    def replica(self, model: nn.Module) -> Callable[..., torch.Tensor]:
         """Return what to call in place of `model` where gradients are wanted. Collective."""
         return model
 
