@@ -1,96 +1,29 @@
 """hopstore.pyg.FeatureStore against NumPy, alone and on ranks."""
 
 import copy
-import os
 import pickle
 import time
-from pathlib import Path
 
 import backends
 import numpy as np
 import pytest
 import torch
 from rank_support import SIZES, run_ranks
-from torch_geometric.data import GraphStore, TensorAttr
+from store_support import (
+    COUNTS,
+    EDGE,
+    X,
+    assert_rows,
+    check_node_loader,
+    index_kinds,
+    own_rows,
+    shared_bytes,
+)
+from torch_geometric.data import TensorAttr
 from torch_geometric.data.feature_store import AttrView
-from torch_geometric.loader import NodeLoader
-from torch_geometric.sampler import BaseSampler, SamplerOutput
 
 import hopstore as hs
 from hopstore.pyg import FeatureStore, feature_store
-
-X = np.arange(33, dtype=np.float32).reshape(11, 3)
-EDGE = ("paper", "cites", "paper")
-COUNTS = {1: [11], 2: [0, 11], 3: [7, 0, 4], 4: [1, 8, 2, 0]}
-
-
-def own_rows(comm, whole):
-    return np.split(whole, np.cumsum(COUNTS[comm.size])[:-1])[comm.rank]
-
-
-def assert_rows(tensor, expected):
-    assert type(tensor) is torch.Tensor
-    np.testing.assert_array_equal(backends.to_numpy(tensor), expected, strict=True)
-
-
-def index_kinds():
-    """Pairs of an index into 11 rows and NumPy's equal."""
-    ids, mask = np.array([10, 0, 7, 3]), np.arange(11) % 3 == 1
-    same = [ids, ids[::-1], ids.astype("u1"), ids.astype(">i4"), ids.tolist(), mask, mask.tolist()]
-    same += [4, np.int64(10), slice(2, 9, 3), slice(-3, None), slice(None, None, -1), slice(4, 4)]
-    return [
-        *((index, index) for index in same),
-        (torch.tensor(ids), ids),
-        (torch.tensor(ids, dtype=torch.int32)[::2], ids[::2]),
-        (torch.tensor(mask), mask),
-        (torch.tensor(5), 5),
-        (range(1, 6, 2), [1, 3, 5]),
-        ([], slice(0, 0)),
-    ]
-
-
-def shared_bytes():
-    """The size of the shared memory that this process maps or has open."""
-    sizes = {}
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        if "memfd:" in line:
-            span, *_, inode = line.split()[:5]
-            begin, end = (int(address, 16) for address in span.split("-"))
-            sizes[int(inode)] = sizes.get(int(inode), 0) + end - begin
-    for fd in list(Path("/proc/self/fd").iterdir()):
-        if "memfd:" in os.path.realpath(fd):
-            sizes[fd.stat().st_ino] = fd.stat().st_size
-    return sum(sizes.values())
-
-
-class RingSampler(BaseSampler):
-    """Node i's one neighbour is i + 1."""
-
-    sample_from_edges = None
-
-    def sample_from_nodes(self, index):
-        seeds = torch.arange(len(index.node))
-        nodes = torch.cat([index.node, (index.node + 1) % 11])
-        return SamplerOutput(
-            nodes, seeds + len(seeds), seeds, None, metadata=(index.input_id, None)
-        )
-
-
-class NoEdges(GraphStore):
-    _put_edge_index = _get_edge_index = _remove_edge_index = get_all_edge_attrs = None
-
-
-def check_node_loader(store, **options):
-    """`store` has X as "x" and the ids as "y"."""
-    loader = NodeLoader(
-        (store, NoEdges()), RingSampler(), torch.arange(11), batch_size=4, **options
-    )
-    seeds = []
-    for batch in loader:
-        assert_rows(batch.x, X[batch.n_id])
-        assert batch.y.tolist() == batch.n_id.tolist()
-        seeds += batch.n_id[: batch.batch_size].tolist()
-    assert seeds == list(range(11))
 
 
 def test_it_has_the_whole_interface_of_pyg():
@@ -204,10 +137,11 @@ def _joins(comm, device):
     store = FeatureStore(comm, device)
     for i, name in enumerate(hs._core.dtypes()):
         whole = (X[:, 0], X, X.reshape(11, 3, 1))[(i + comm.size) % 3]
-        whole = whole.astype(backends.numpy_dtype(name))
-        own = own_rows(comm, whole)
+        own = torch.tensor(own_rows(comm, whole)).to(getattr(torch, name))
         store[EDGE, name, None] = own if len(own) else torch.empty(0)
-        assert_rows(store[EDGE, name, [10, 0, 7, 7]], whole[[10, 0, 7, 7]])
+        rows, expected = store[EDGE, name, [10, 0, 7, 7]].cpu(), whole[[10, 0, 7, 7]]
+        assert rows.dtype == own.dtype
+        assert rows.tolist() == (expected != 0 if name == "bool" else expected).tolist()
         assert store.get_tensor_size(EDGE, name) == whole.shape
     assert store.table(EDGE, "bool").partition == tuple(COUNTS[comm.size])
 

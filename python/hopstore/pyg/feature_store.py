@@ -120,11 +120,14 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             self._comm.require_same(PUT, key=key, action=_action(index, old, is_whole))
         if is_whole:
             return self._adopt(tensor)
-        rows = indexing.as_tensor(PUT, "tensor", tensor)
+        rows = self._as_rows(tensor)
         if old is None:
             return self._create(index, rows)
         self._write(old, index, rows, is_new=False)
         return old
+
+    def _as_rows(self, tensor: Any) -> Tensor:
+        return indexing.as_tensor(PUT, "tensor", tensor)
 
     def _adopt(self, table: Table) -> Table:
         if self._comm is not None:
@@ -168,22 +171,13 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             if not is_new:
                 rows = _converted_copy(_near(table, rows), table)
                 table.scatter(ids[:0], rows[:0])  # It refuses a table that is read-only.
-                _finish_reads(table)
+                finish_work(table)
         step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES * len(table) // max(table.nbytes, 1)))
         for begin in range(0, len(ids), step):
             table.scatter(ids[begin : begin + step], _near(table, rows[begin : begin + step]))
 
     def _pair(self, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return ids and a row for each. A rank that has none may pass any empty tensor."""
-        ids, is_scalar = indexing.select(PUT, index, len(table))
-        shape = (len(ids), *table.shape[1:])
-        wanted = shape[1:] if is_scalar else shape
-        if rows.shape != wanted and (len(ids) > 0 or rows.shape[:1] != (0,)):
-            raise ValueError(
-                f"[{PUT}] Expected one row for each index, of the shape {wanted} in all, got "
-                f"{tuple(rows.shape)}."
-            )
-        return ids, rows.reshape(shape)
+        return indexing.pair(PUT, table.shape, index, rows)
 
 
 def _key_of(op: str, attr: TensorAttr) -> Key:
@@ -216,7 +210,7 @@ def _converted_copy(rows: Tensor, table: Table) -> Tensor:
     return converted
 
 
-def _finish_reads(table: Table) -> None:
-    """Wait for gathers that are still queued on a GPU."""
-    if table.device != "cpu" and torch.cuda.is_initialized():
+def finish_work(table: Table) -> None:
+    """Wait for reads and writes of `table` that are still queued on a GPU."""
+    if table.device != "cpu" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.synchronize(None if table.device == "pinned" else table.device)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from hopstore import _arrays, _checks
 
@@ -28,7 +29,7 @@ def as_tensor(op: str, name: str, value: Any) -> Tensor:
     if type(value) is Tensor:
         return value.detach().resolve_neg()
     is_foreign = array.gpu >= 0 and not isinstance(value, Tensor)  # torch must wait for its work.
-    tensor: Tensor = torch.from_dlpack(value) if is_foreign else _arrays.to_torch(array)
+    tensor: Tensor = from_dlpack(value) if is_foreign else _arrays.to_torch(array)
     return tensor
 
 
@@ -61,3 +62,16 @@ def select(op: str, index: Any, length: int) -> Selection:
         raise IndexError(f"[{op}] Expected the index in [0, {length}), got 2**63 or more.")
     flat = ids.reshape(-1)
     return Selection(flat if flat.dtype == torch.int32 else flat.long(), ids.dim() == 0)
+
+
+def pair(op: str, shape: tuple[int, ...], index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ids into a table of `shape`, and a row for each. No ids go with any empty tensor."""
+    ids, is_one = select(op, index, shape[0])
+    block = (len(ids), *shape[1:])
+    wanted = block[1:] if is_one else block
+    if rows.shape != wanted and (len(ids) > 0 or rows.shape[:1] != (0,)):
+        raise ValueError(
+            f"[{op}] Expected one row for each index, of the shape {wanted} in all, got "
+            f"{tuple(rows.shape)}."
+        )
+    return ids, rows.reshape(block)

@@ -1,0 +1,6 @@
+"""cugraph-pyg's feature stores and tensors, over hopstore's tables. See docs/cugraph-pyg.md."""
+
+from hopstore.compat.cugraph_pyg import data, loader, sampler, tensor, utils
+from hopstore.compat.pylibwholegraph import __git_commit__, __version__
+
+__all__ = ["__git_commit__", "__version__", "data", "loader", "sampler", "tensor", "utils"]

@@ -1,0 +1,43 @@
+"""Indexing by WholeGraph's rules, in which a negative id stands for no row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from hopstore import _arrays, _core, _gpu
+from hopstore.compat import _placement
+from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
+from hopstore.pyg import indexing
+from hopstore.table import Table
+
+
+@raises_out_of_range
+@_gpu.retry_when_full
+def gather(op: str, table: Table, index: Any) -> Tensor:
+    """Return new rows where the drop-ins put results. It needs no communicator."""
+    _require_row(op, table, index)
+    ids, is_scalar = indexing.select(op, index, len(table))
+    ids = ids.to(_placement.result_device())
+    stream = _gpu.stream_for(-1, ids)
+    checked = _arrays.to_core(op, "the index", ids, stream)
+    rows: Tensor = _arrays.to_torch(
+        _core.wholegraph_gather(op, table.core, checked, table.dtype, stream)
+    )
+    return rows[0] if is_scalar else rows
+
+
+def pair(op: str, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return ids and rows that a scatter accepts, so that ranks fail before any of them writes."""
+    _require_row(op, table, index)
+    ids, rows = indexing.pair(op, table.shape, index, rows)
+    if len(ids) > 0 and (last := int(ids.max())) >= len(table):
+        raise IndexError(f"[{op}] Expected the index in [0, {len(table)}), got {last}.")
+    return ids, rows
+
+
+def _require_row(op: str, table: Table, index: Any) -> None:
+    """Refuse a negative integer, by which a caller would mean a row from the end."""
+    if indexing.is_scalar(index) and index < 0:
+        raise IndexError(f"[{op}] Expected the index in [0, {len(table)}), got {index}.")

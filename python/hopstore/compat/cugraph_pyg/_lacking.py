@@ -1,0 +1,35 @@
+"""Names that can be imported, and that say why they cannot be used."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+from hopstore import _checks
+
+
+def not_offered(name: str) -> Any:
+    """Stand for a class that this release lacks, so that a script fails where it uses that."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"[{name}] This release of hopstore lacks cugraph_pyg's GraphStore, loaders and "
+            "samplers. It has the feature stores and cugraph_pyg.tensor, and for sampling "
+            "hopstore.pyg.NeighborLoader."
+        )
+
+    return type(name, (), {"__new__": refuse})
+
+
+def missing_dependency() -> str | None:
+    return next((name for name in ("torch", "torch_geometric") if find_spec(name) is None), None)
+
+
+def needing(module: str, name: str) -> Any:
+    """Stand for a class or function that needs `module`, which is not installed."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        _checks.require_module(name, module, extra="pyg")
+        raise ImportError(f"[{name}] Expected {module} to be installed before this import.")
+
+    return type(name, (), dict.fromkeys(("__new__", "from_tensor", "from_file"), refuse))

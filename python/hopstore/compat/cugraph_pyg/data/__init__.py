@@ -1,0 +1,14 @@
+"""cugraph-pyg's stores."""
+
+from typing import TYPE_CHECKING
+
+from hopstore.compat.cugraph_pyg import _lacking
+from hopstore.compat.cugraph_pyg.data.graph_store import GraphStore
+
+__all__ = ["FeatureStore", "GraphStore", "WholeFeatureStore"]
+
+if TYPE_CHECKING or (_missing := _lacking.missing_dependency()) is None:
+    from hopstore.compat.cugraph_pyg.data.feature_store import FeatureStore, WholeFeatureStore
+else:
+    FeatureStore = _lacking.needing(_missing, "FeatureStore")
+    WholeFeatureStore = _lacking.needing(_missing, "WholeFeatureStore")
