@@ -105,6 +105,7 @@ set_source_files_properties(src/memory/system.cpp PROPERTIES COMPILE_DEFINITIONS
   "HOPSTORE_VERSION=\"${PROJECT_VERSION}\";HOPSTORE_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 
 include(cmake/cuda.cmake)
+include(cmake/wholegraph.cmake)
 include(cmake/install.cmake)
 
 if(HOPSTORE_PYTHON)
@@ -118,6 +119,7 @@ endif()
 if(HOPSTORE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/capi)
   if(TARGET _core_simulated)
     set_target_properties(_core_simulated PROPERTIES EXCLUDE_FROM_ALL OFF)
   endif()

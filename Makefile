@@ -7,9 +7,10 @@ REPORT ?= build/gpu-check/report.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES := $(shell find include src bindings tests examples -name '*.cpp' -o -name '*.cu' -o -name '*.h')
+CXX_FILES := $(shell find include src bindings tests examples -name '*.cpp' -o -name '*.cu' -o -name '*.h' \
+    -o -name '*.c' -o -name '*.hpp' -o -name '*.cuh')
 # clang-tidy reads the kernels as plain C++. The one file that includes CUB is for nvcc alone.
-TIDY_FILES := $(filter-out %.h %/primitives.cu,$(CXX_FILES))
+TIDY_FILES := $(filter-out %.h %.hpp %.cuh %.c %/primitives.cu,$(CXX_FILES))
 BUILD_FILES := pyproject.toml CMakeLists.txt bindings/CMakeLists.txt $(wildcard cmake/*)
 NATIVE_FILES := $(filter include/% src/% bindings/%,$(CXX_FILES))
 # The editable install lists the package's modules, so a new one needs another.
@@ -58,6 +59,10 @@ test-cpp: build-tests
 	    --log-level=WARNING
 	$(BIN)/cmake --build build/example --parallel $(JOBS)
 	build/example/batches
+	$(BIN)/cmake -S examples/c -B build/example-c -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix \
+	    --log-level=WARNING
+	$(BIN)/cmake --build build/example-c
+	build/example-c/two_ranks
 
 test-python: setup
 	$(BIN)/pytest -q
