@@ -63,6 +63,7 @@ class Check:
             self.env["PYTHONPATH"] = f"{startup}{os.pathsep}{self.site}"
             self.env["HOPSTORE_SIMULATE"] = str(folder / "simulated")
         self.suite = f"hopstore_{'simulated' if rehearse else 'gpu'}_tests"
+        self.c_suite = f"hopstore_capi_{'simulated_' if rehearse else ''}tests"
 
     def prepare_packages(self, wheels: Path) -> bool:
         """Unpack the wheels of what is not installed. Return whether the module can be built."""
@@ -102,7 +103,7 @@ class Check:
         return self.report.run("Configure", configure, seconds=60, env=self.build_env)
 
     def build_library(self) -> bool:
-        return self._build("Build", "hopstore_gpu_tests", self.suite)
+        return self._build("Build", "hopstore_gpu_tests", self.suite, self.c_suite)
 
     def build_module(self) -> bool:
         """It is a step of its own, so that the C++ suite runs even if it fails."""
@@ -131,6 +132,8 @@ class Check:
         program = self.folder / "tests" / "cpp" / self.suite
         env = {"HOPSTORE_REQUIRE_GPU": "1"}
         self.report.run("C++ suite", [program], seconds=self._limit(90), env=env)
+        c_program = self.folder / "tests" / "capi" / self.c_suite
+        self.report.run("C API suite", [c_program, "--gpu"], seconds=self._limit(90), env=env)
         if not self.rehearse:
             command = *_sanitizer(), str(program), "--gtest_filter=Small*"
             self.report.run("compute-sanitizer, C++", command, seconds=60, env=env)
