@@ -45,9 +45,9 @@ class Blocks {
     return *blocks;
   }
 
-  std::byte* take(Op op, const BlockClass& kind) {
+  std::byte* take(Op op, const BlockClass& kind, bool reuse) {
     std::unique_lock lock(mutex_);
-    const auto kept = idle_.extract(kind);
+    const auto kept = reuse ? idle_.extract(kind) : decltype(idle_)::node_type();
     lock.unlock();
     std::byte* data = nullptr;
     try {
@@ -125,7 +125,7 @@ void* fill_context(wholememory_tensor_description_t* description,
     BlockClass kind{.bytes = kCached ? std::bit_ceil(size) : size};
     if (type == WHOLEMEMORY_MA_DEVICE && num_gpus() > 0) kind.gpu = current_gpu(op).index;
     kind.is_pinned = type == WHOLEMEMORY_MA_PINNED && num_gpus() > 0;
-    context = {wanted, type, Blocks::instance().take(op, kind)};
+    context = {wanted, type, Blocks::instance().take(op, kind, kCached)};
     return context.ptr;
   });
 }

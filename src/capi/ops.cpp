@@ -125,7 +125,7 @@ void with_scratch(Op op, const wholememory_temp_memory_func_t& functions,
 struct SampleArguments {
   wholememory_tensor_t row_ptr;
   wholememory_tensor_t columns;
-  std::optional<wholememory_tensor_t> weights;
+  const wholememory_tensor_t* weights;  ///< Null for the unweighted sampler.
   wholememory_tensor_t centers;
   int max_count;
   wholememory_tensor_t offsets;
@@ -141,7 +141,7 @@ void sample_into(Op op, const SampleArguments& in) {
   Call call(op, in.stream);
   wholegraph::Csr graph{call.table(in.row_ptr, "the row pointer"),
                         call.table(in.columns, "the columns")};
-  if (in.weights) graph.weights = call.table(*in.weights, "the weights");
+  if (in.weights != nullptr) graph.weights = call.table(*in.weights, "the weights");
   const Array centers = call.array(in.centers, "the centre nodes");
   const Array offsets = call.array(in.offsets, "the offsets");
   wholegraph::require_vector(op, "the centre nodes", centers.shape);
@@ -282,10 +282,10 @@ wholememory_error_code_t wholegraph_csr_unweighted_sample_without_replacement(
     void* output_center_localid_memory_context, void* output_edge_gid_memory_context,
     unsigned long long random_seed, wholememory_env_func_t* p_env_fns, void* stream) {
   return guarded(__func__, [&](Op op) {
-    sample_into(op, {wm_csr_row_ptr_tensor, wm_csr_col_ptr_tensor, std::nullopt,
-                     center_nodes_tensor, max_sample_count, output_sample_offset_tensor,
-                     output_dest_memory_context, output_center_localid_memory_context,
-                     output_edge_gid_memory_context, random_seed, p_env_fns, stream});
+    sample_into(op, {wm_csr_row_ptr_tensor, wm_csr_col_ptr_tensor, nullptr, center_nodes_tensor,
+                     max_sample_count, output_sample_offset_tensor, output_dest_memory_context,
+                     output_center_localid_memory_context, output_edge_gid_memory_context,
+                     random_seed, p_env_fns, stream});
   });
 }
 
@@ -297,7 +297,7 @@ wholememory_error_code_t wholegraph_csr_weighted_sample_without_replacement(
     void* output_edge_gid_memory_context, unsigned long long random_seed,
     wholememory_env_func_t* p_env_fns, void* stream) {
   return guarded(__func__, [&](Op op) {
-    sample_into(op, {wm_csr_row_ptr_tensor, wm_csr_col_ptr_tensor, wm_csr_weight_ptr_tensor,
+    sample_into(op, {wm_csr_row_ptr_tensor, wm_csr_col_ptr_tensor, &wm_csr_weight_ptr_tensor,
                      center_nodes_tensor, max_sample_count, output_sample_offset_tensor,
                      output_dest_memory_context, output_center_localid_memory_context,
                      output_edge_gid_memory_context, random_seed, p_env_fns, stream});

@@ -169,7 +169,7 @@ ON_ONE_RANK(the_env_test_uses_each_callback_in_order) {
   FAILS(INVALID_INPUT, "int64", run(Local(kLong, {1}), 1));
   env.output_fns.malloc_fn = no_memory;
   FAILS(OUT_OF_MEMORY, "malloc_fn", run(input, 1));
-  env.output_fns.malloc_fn = [](auto...) -> void* { throw 1; };
+  env.output_fns.malloc_fn = [](auto...) -> void* { throw 1; };  // NOLINT(bugprone-std-*)
   FAILS(UNKNOW_ERROR, "callback", run(input, 1));
   CHECK(env.calls == "t.create t.malloc1 t.free t.destroy t.create t.malloc1 t.free t.destroy ");
   env.temporary_fns.free_fn = nullptr;
