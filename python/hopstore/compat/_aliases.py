@@ -20,7 +20,7 @@ _REPLACEMENTS = {
 _STARTUP = str(Path(__file__).resolve().parent / "_startup")
 
 
-def replacement_of(name: str) -> str | None:
+def _replacement_of(name: str) -> str | None:
     for upstream, ours in _REPLACEMENTS.items():
         if name == upstream or name.startswith(f"{upstream}."):
             return ours + name.removeprefix(upstream)
@@ -32,7 +32,7 @@ class _Aliases:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        ours = replacement_of(name)
+        ours = _replacement_of(name)
         if ours is None or (real := find_spec(ours)) is None:
             return None
         spec = ModuleSpec(name, _Aliases, origin=real.origin)  # type: ignore[arg-type]
@@ -45,8 +45,14 @@ class _Aliases:
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        # An import returns what it finds here afterwards, so the real module keeps its own spec.
-        sys.modules[module.__name__] = import_module(replacement_of(module.__name__) or "")
+        # An import returns what it then finds in sys.modules, so ours keep their own specs.
+        # Submodules that are loaded get their names now too: importing one later would bind it in
+        # its package, over a function of the same name.
+        upstream, ours = module.__name__, _replacement_of(module.__name__) or ""
+        import_module(ours)
+        for name, loaded in list(sys.modules.items()):
+            if name == ours or name.startswith(f"{ours}."):
+                sys.modules[upstream + name.removeprefix(ours)] = loaded
 
 
 def install() -> None:

@@ -44,9 +44,7 @@ def table_device(location: str) -> str:
 @functools.cache
 def _warn_of_host_memory() -> None:
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
-        ("hopstore.", "contextl")
-    ):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hopstore."):
         level, frame = level + 1, frame.f_back
     reason = _core.why_no_gpu() if torch.cuda.is_available() else "torch sees none."
     warnings.warn(

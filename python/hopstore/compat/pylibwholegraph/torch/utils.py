@@ -29,7 +29,7 @@ _LEVELS = {level.name[3:].lower(): level for level in WholeMemoryLogLevel if lev
 def _choose(what: str, choices: dict[str, _Value], name: Any) -> _Value:
     if not isinstance(name, str) or name not in choices:
         raise ValueError(
-            f"[pylibwholegraph] Expected the {what} to be one of {', '.join(choices)}, got {name!r}."
+            f"[pylibwholegraph] Expected a {what} among {', '.join(choices)}, got {name!r}."
         )
     return choices[name]
 
