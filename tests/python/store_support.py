@@ -5,13 +5,20 @@ from pathlib import Path
 
 import backends
 import numpy as np
+import pytest
 import torch
+from rank_support import SIZES
 from torch_geometric.data import GraphStore
 from torch_geometric.loader import NodeLoader
 from torch_geometric.sampler import BaseSampler, SamplerOutput
 
 WHOLEGRAPH_DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 WHOLEGRAPH_DTYPES += [torch.int8, torch.int16, torch.int32, torch.int64]
+
+on_ranks = pytest.mark.parametrize(
+    ("size", "device"),
+    [*((size, "cpu") for size in SIZES), pytest.param(3, backends.GPU, marks=pytest.mark.gpu)],
+)
 
 X = np.arange(33, dtype=np.float32).reshape(11, 3)
 EDGE = ("paper", "cites", "paper")

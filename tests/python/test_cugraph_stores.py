@@ -8,7 +8,7 @@ import numpy as np
 import process_support
 import pytest
 import torch
-from rank_support import SIZES, run_ranks
+from rank_support import run_ranks
 from store_support import (
     EDGE,
     WHOLEGRAPH_DTYPES,
@@ -16,6 +16,7 @@ from store_support import (
     assert_rows,
     check_node_loader,
     index_kinds,
+    on_ranks,
     own_rows,
     shared_bytes,
     without_gpu,
@@ -81,9 +82,9 @@ def _stores(comm, device):
     assert store["n", "y", 10] == store["n", "same", 10] == -5
 
 
-@pytest.mark.parametrize("size", SIZES)
+@on_ranks
 def test_slices_join_in_rank_order_and_rows_are_set_in_place(size, device):
-    run_ranks(size, _stores, device, group=True, env=without_gpu(device))
+    run_ranks(size, _stores, device, env=without_gpu(device))
 
 
 def _refuses(comm):
@@ -124,7 +125,7 @@ def _refuses(comm):
 
 
 def test_what_is_wrong_on_one_rank_fails_on_all_and_changes_nothing():
-    run_ranks(3, _refuses, group=True, env=without_gpu())
+    run_ranks(3, _refuses, env=without_gpu())
 
 
 def _lives(comm, store):

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from rank_support import SIZES, run_ranks
+from rank_support import run_ranks
 from store_support import (
     WHOLEGRAPH_DTYPES,
     X,
     assert_rows,
     index_kinds,
+    on_ranks,
     shared_bytes,
     without_gpu,
 )
@@ -136,9 +137,9 @@ def _works(comm, device, folder):
     _reads(folder)
 
 
-@pytest.mark.parametrize("size", SIZES)
+@on_ranks
 def test_tensors_matrices_and_files_match_numpy(size, device, files):
-    run_ranks(size, _works, device, files, group=True, env=without_gpu(device))
+    run_ranks(size, _works, device, files, env=without_gpu(device))
 
 
 def _refuses(comm, folder):
@@ -200,7 +201,7 @@ def _refuses(comm, folder):
 
 
 def test_what_is_wrong_on_one_rank_fails_on_all_and_changes_nothing(files):
-    run_ranks(2, _refuses, files, group=True, env=without_gpu())
+    run_ranks(2, _refuses, files, env=without_gpu())
 
 
 def _lives(comm):
@@ -222,7 +223,7 @@ def _lives(comm):
 
 
 def test_a_tensor_pickles_as_a_handle_and_is_freed_with_its_last_view():
-    run_ranks(2, _lives, group=True, env=without_gpu())
+    run_ranks(2, _lives, env=without_gpu())
 
 
 def test_empty_tensors():

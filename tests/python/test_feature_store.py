@@ -8,7 +8,7 @@ import backends
 import numpy as np
 import pytest
 import torch
-from rank_support import SIZES, run_ranks
+from rank_support import run_ranks
 from store_support import (
     COUNTS,
     EDGE,
@@ -16,6 +16,7 @@ from store_support import (
     assert_rows,
     check_node_loader,
     index_kinds,
+    on_ranks,
     own_rows,
     shared_bytes,
 )
@@ -167,7 +168,7 @@ def _joins(comm, device):
     assert_rows(store["n", "x", None], expected[::-1])
 
 
-@pytest.mark.parametrize("size", SIZES)
+@on_ranks
 def test_ranks_join_their_rows_and_set_any(size, device):
     run_ranks(size, _joins, device)
 

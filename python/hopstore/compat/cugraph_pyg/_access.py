@@ -17,8 +17,8 @@ from hopstore.table import Table
 @_gpu.retry_when_full
 def gather(op: str, table: Table, index: Any) -> Tensor:
     """Return new rows where the drop-ins put results. It needs no communicator."""
-    _require_row(op, table, index)
     ids, is_scalar = indexing.select(op, index, len(table))
+    _require_row(op, table, index)
     ids = ids.to(_placement.result_device())
     stream = _gpu.stream_for(-1, ids)
     checked = _arrays.to_core(op, "the index", ids, stream)
@@ -30,8 +30,8 @@ def gather(op: str, table: Table, index: Any) -> Tensor:
 
 def pair(op: str, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return ids and rows that a scatter accepts, so that ranks fail before any of them writes."""
-    _require_row(op, table, index)
     ids, rows = indexing.pair(op, table.shape, index, rows)
+    _require_row(op, table, index)
     if len(ids) > 0 and (last := int(ids.max())) >= len(table):
         raise IndexError(f"[{op}] Expected the index in [0, {len(table)}), got {last}.")
     return ids, rows
