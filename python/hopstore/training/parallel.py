@@ -49,8 +49,7 @@ class ParallelTeam(Team):
         replica = nn.parallel.DistributedDataParallel(model)
         replica.register_comm_hook(self, ParallelTeam._add_up)
         self.replicas.append(replica)
-        proxy: nn.Module = weakref.proxy(replica)
-        return proxy
+        return weakref.proxy(replica)
 
     def backward(self, loss: torch.Tensor) -> None:
         super().backward(loss)
