@@ -131,6 +131,29 @@ ALONE(counting_gpus_leaves_the_caller_able_to_fork, 1) {
   OK(wholememory_finalize());
 }
 
+/// Only the simulator reads the variable, so elsewhere both calls succeed.
+void check_support_with(const char* failure) {
+  setenv("HOPSTORE_SIMULATOR_FAILURE", failure, 1);
+  start_gpu();
+  const bool is_simulated = gpus > 0 && std::string(gpu_name(0)) == "Simulated GPU";
+  const int expected = is_simulated ? WHOLEMEMORY_NOT_SUPPORTED : WHOLEMEMORY_SUCCESS;
+  wholememory_handle_t handle = nullptr;
+  CHECK(wholememory_communicator_support_type_location(world, kDistributed,
+                                                       WHOLEMEMORY_ML_DEVICE) == expected);
+  check_code(wholememory_malloc(&handle, 1 << 23, world, kDistributed, WHOLEMEMORY_ML_DEVICE, 4),
+             expected, "", __FILE__, __LINE__);
+  some_memory(world);
+  OK(wholememory_finalize());
+}
+
+ALONE(gpus_without_peer_access_are_not_supported, 2) {
+  check_support_with("no_peers");
+}
+
+ALONE(gpus_that_cannot_share_memory_are_not_supported, 2) {
+  check_support_with("no_sharing");
+}
+
 ALONE(a_killed_rank_is_named_and_the_others_can_read_and_free, 3) {
   start_gpu();
   wholememory_comm_t second = nullptr;
