@@ -5,11 +5,12 @@ milliseconds and may use a GPU.
 """
 
 import gc
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import tempfile
 import traceback
 from multiprocessing.connection import wait
+from unittest import mock
 
 import hopstore as hs
 
@@ -53,6 +54,9 @@ def run_ranks(size, work, *args, group=False, timeout=60, killed=(), env=None):
     The ranks have torchrun's variables, and with `group` also a gloo group. `timeout` is their
     communicators'. `work` is a function at the top of a module.
     """
+    # Importing PyG may ask torch for a GPU, which otherwise spoils CUDA for the server's children.
+    with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+        multiprocessing.forkserver.ensure_running()
     with tempfile.TemporaryDirectory() as folder:
         environment = {
             **os.environ,
