@@ -17,6 +17,7 @@ if(HOPSTORE_GOOGLETEST)
     memory_test.cpp
     no_gpu_test.cpp
     parallel_test.cpp
+    ranks_test.cpp
     sample_test.cpp
     table_test.cpp)
   hopstore_warnings(hopstore_tests)

@@ -135,7 +135,9 @@ CUresult map(CUdeviceptr address, std::size_t bytes, std::size_t offset,
         range == nullptr || !range->holds(pointer(address), static_cast<std::int64_t>(bytes))) {
       return state.misuse("to map other than a whole allocation, within a reservation");
     }
-    mmap(pointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, fd, 0);
+    if (mmap(pointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+      return cudaErrorMemoryAllocation;
+    }
     mapped_tiles()[address] = {bytes, device[0]};
     return cudaSuccess;
   });

@@ -22,7 +22,8 @@ add_library(hopstore_gpu_suite OBJECT
   loader_test.cpp
   placement_test.cpp
   sample_test.cpp
-  small_test.cpp)
+  small_test.cpp
+  wholegraph_test.cpp)
 hopstore_gpu_test_options(hopstore_gpu_suite)
 
 if(HOPSTORE_CUDA_BUILT)
