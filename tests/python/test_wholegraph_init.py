@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
+import simulated
 import torch
 import torch.distributed as dist
 from rank_support import run_ranks
@@ -82,8 +83,12 @@ def _rounds(comm, rounds, device):
             assert total.item() == size
         # Only gloo's worker is left holding this tensor, and it needs the GIL to drop it.
         dist.all_reduce(torch.ones(4, device=device))
+        held = dist.group.WORLD if i % 2 else None  # As a DistributedDataParallel model does.
         wg.finalize()
-        assert not dist.is_initialized() and world.wmb_comm is None
+        del held
+        assert world.wmb_comm is None and not dist.is_initialized()
+        if i % 2:
+            comm.barrier()  # Rank 0's store went only with the group.
     assert _gloo_threads() == 0
 
 
@@ -94,8 +99,8 @@ def test_many_rounds_of_init_a_collective_and_finalize():
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [1, 2])
 def test_init_selects_a_gpu_that_ranks_may_share(size):
-    if hs.num_gpus() > 1 and size > 1 and dist.is_nccl_available():
-        pytest.skip("needs ranks that share a GPU")
+    if simulated.FOLDER:
+        pytest.skip("needs a real GPU for torch's collectives")
     run_ranks(size, _rounds, 2, "cuda", env=_master("cuda"))
 
 

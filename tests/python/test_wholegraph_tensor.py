@@ -157,7 +157,7 @@ def test_the_rules_of_gather_and_scatter(device):
 
 def _shared_mappings():
     gc.collect()
-    return Path("/proc/self/maps").read_text().count("memfd:")
+    return Path("/proc/self/maps").read_text().count("memfd:hopstore")
 
 
 def _lifetimes(comm, device):

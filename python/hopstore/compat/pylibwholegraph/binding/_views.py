@@ -28,7 +28,7 @@ class _MappedExport(_arrays.DLPackExport):
         capsule = super().__dlpack__(**options)
         # A DLTensor starts with its data pointer, and then the device's type and index.
         device = _capsule_pointer(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)
-        (ctypes.c_int32 * 2).from_address(device)[:] = self.__dlpack_device__()
+        (ctypes.c_int32 * 2).from_address(device)[:] = list(self.__dlpack_device__())
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:

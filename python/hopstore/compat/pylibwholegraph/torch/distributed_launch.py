@@ -104,7 +104,8 @@ def distributed_launch(args: Namespace, main_func: Callable[[], object]) -> None
         if size == 1:
             _run_on_host(0, 1, master, main_func)
         else:
-            torch.multiprocessing.spawn(_run_on_host, (size, master, main_func), size)
+            processes: Any = torch.multiprocessing
+            processes.spawn(_run_on_host, (size, master, main_func), size)
 
 
 def _setting(args: Namespace, option: str, default: str | None) -> str:
