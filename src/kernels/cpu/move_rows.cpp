@@ -64,10 +64,36 @@ void visit_move(const RowCopier& copier, const Visit& visit) {
 template <typename Rows, typename Move>
 HOPSTORE_KERNEL void gather_block(Rows table, std::span<const std::int64_t> ids, FlatRows out,
                                   Move move, std::int64_t row_bytes) {
-  // Only a row's two ends are asked for. The copy's own loads bring the rest no later.
   walk_prefetched<16>(
       ids, table, [=](std::int64_t i, std::int64_t id) { move(table(id), out(i)); },
       row_bytes > 8 ? row_bytes : 1);
+}
+
+/// The gather of rows of a cache line or more. With each line that it copies, it asks for one of
+/// the output and one of a later row, which keeps more misses in flight than asking in bursts does.
+template <typename Rows>
+HOPSTORE_KERNEL void gather_lines(Rows table, std::span<const std::int64_t> ids, FlatRows out,
+                                  std::int64_t bytes) {
+  using Word = WordMove::Word;
+  const std::int64_t lead = std::min<std::int64_t>(8, (32 << 10) / bytes);
+  const std::int64_t last = std::ssize(ids) - 1;
+  const auto copy_row = [=](std::int64_t i, std::int64_t id) {
+    const std::byte* from = table(id);
+    const std::byte* later = table(ids[std::min(i + lead, last)]);
+    std::byte* to = out(i);
+    for (std::int64_t at = 0;; at += kLine) {
+      const bool is_tail = at + kLine >= bytes;
+      if (is_tail) at = bytes - kLine;
+      prefetch_ahead(to + at + 1024);
+      if (!is_tail) prefetch_ends(later + at + kLine, 1);
+      const Word low = *reinterpret_cast<const Word*>(from + at);
+      const Word high = *reinterpret_cast<const Word*>(from + at + 32);
+      *reinterpret_cast<Word*>(to + at) = low;
+      *reinterpret_cast<Word*>(to + at + 32) = high;
+      if (is_tail) return;
+    }
+  };
+  walk_prefetched<16>(ids, table, copy_row, bytes);
 }
 
 /// Writes the rows whose ids fall to one of `shares` threads. Each id has one writer, which goes
@@ -96,18 +122,20 @@ void gather(const TableView& table, const ArrayView& layout, std::span<const std
             const ArrayView& out) {
   if (out.size() == 0) return;
   const RowCopier copier(layout, out);
-  parallel_blocks(std::ssize(ids), rows_per_task(copier),
-                  [&](std::int64_t begin, std::int64_t end) {
-                    const FlatRows target{out.data + (begin * out.strides[0]), out.strides[0]};
-                    visit_rows(table, [&](auto rows) {
-                      visit_move(copier, [&](auto move) {
-                        run_native([&] {
-                          gather_block(rows, ids.subspan(begin, end - begin), target, move,
-                                       copier.from_bytes());
-                        });
-                      });
-                    });
-                  });
+  const std::int64_t bytes = copier.from_bytes();
+  const auto task = [&](std::int64_t begin, std::int64_t end) {
+    const FlatRows target{out.data + (begin * out.strides[0]), out.strides[0]};
+    const auto some = ids.subspan(begin, end - begin);
+    visit_rows(table, [&](auto rows) {
+      if (copier.moves_bytes() && bytes >= kLine) {
+        return run_native([&] { gather_lines(rows, some, target, bytes); });
+      }
+      visit_move(copier, [&](auto move) {
+        run_native([&] { gather_block(rows, some, target, move, bytes); });
+      });
+    });
+  };
+  parallel_blocks(std::ssize(ids), rows_per_task(copier), task);
 }
 
 void scatter(const TableView& table, const ArrayView& layout, std::span<const std::int64_t> ids,
