@@ -170,7 +170,8 @@ int seats_for(std::int64_t count) {
 }
 
 int ranks_on_this_host() {
-  for (const char* variable : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+  for (const char* variable :
+       {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}) {
     if (const char* text = std::getenv(variable)) {
       int ranks = 0;
       std::from_chars(text, text + std::strlen(text), ranks);
