@@ -17,7 +17,7 @@ NATIVE_FILES := $(filter include/% src/% bindings/%,$(CXX_FILES))
 PYTHON_FOLDERS := $(shell find python -type d -not -name __pycache__)
 
 .PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint format \
-    stubs bench gpu-check gpu-wheels clean
+    stubs bench bench-ranks gpu-check gpu-wheels clean
 
 setup: .venv/.installed
 
@@ -120,6 +120,10 @@ $(PEERS)/dgl:
 
 bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 	$(BIN)/python bench/run.py --data build/bench --peers $(PEERS) $(if $(ONLY),--only $(ONLY)) \
+	    $(if $(SCALE),--scale $(SCALE))
+
+bench-ranks: setup
+	$(BIN)/python bench/run_ranks.py --data build/bench $(if $(ONLY),--only $(ONLY)) \
 	    $(if $(SCALE),--scale $(SCALE))
 
 # Unlike the others it sets nothing up, since a machine with a GPU may have no network.
