@@ -13,6 +13,7 @@ from rank_support import SIZES, run_ranks
 
 import hopstore as hs
 from hopstore.io import array_file
+from hopstore.io.writer import write_dataset
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -127,6 +128,12 @@ def test_bfloat16_in_npy_needs_its_name(tmp_path):
     refused("If these are bfloat16", path)
 
 
+def test_a_stored_dataset_s_bfloat16_keeps_its_bits(tmp_path):
+    x = numbers((5, 2)).astype(numpy_dtype("bfloat16"))
+    write_dataset(tmp_path / "d", hs.Graph.from_edges([0], [4]), x=hs.Table.from_array(x))
+    assert_holds(hs.Table.from_files(tmp_path / "d" / "nodes0.x.npy", "bfloat16"), x)
+
+
 @pytest.mark.parametrize("write", WRITERS)
 def test_width_chooses_the_shape_of_single_values_and_checks_others(tmp_path, write):
     x = numbers((6, 1))
@@ -200,6 +207,7 @@ def test_the_first_null_or_ragged_list_is_named(tmp_path, small_pieces):
         "a null in column 'x', row 0": {"x": [None, *good]},
         "a null in column 'x', row 17": {"x": [*good, None]},
         "a null in column 'x', row 18": {"x": [*good, [1.0, 2.0], [1.0, None]]},
+        "lists of 1 or more values, got 0 in column 'x', row 0": {"x": [[], *good]},
         "lists of 2 values, like the first, got 1 in column 'x', row 17": {
             "x": [*good, [1.0], [1.0, 2.0, 3.0]]
         },
@@ -244,13 +252,15 @@ def test_bad_files_and_arguments_are_refused(tmp_path):
     )
     os.mkfifo(tmp_path / "pipe")
     np.savez(tmp_path / "x.npz", numbers(3))
+    (tmp_path / "x.csv").write_text("1,2\n3,4\n")
     (tmp_path / "long").write_bytes(good.read_bytes() * 2)
     (tmp_path / "header").write_bytes(good.read_bytes().replace(b"'shape': (", b"'shape': ["))
 
     refused("missing: No such file", tmp_path / "missing", FileNotFoundError)
     refused("regular file", tmp_path)
     refused("regular file", tmp_path / "pipe")
-    refused("zip archive", tmp_path / "x.npz", dtype="uint8", width=0)
+    refused("got a .npz file", tmp_path / "x.npz", dtype="uint8", width=0)
+    refused("got a .csv file", tmp_path / "x.csv", dtype="float32", width=2)
     refused("long goes on after its array", tmp_path / "long")
     refused("header: Expected a .npy header", tmp_path / "header")
     refused("got object", write_npy(tmp_path / "x", np.array([{}, None])))

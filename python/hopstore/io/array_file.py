@@ -89,7 +89,7 @@ def describe_raw(op: str, path: str, dtype: str, width: int) -> ArrayFile:
 
 
 def describe_npy(op: str, path: str, wanted: str | None) -> ArrayFile:
-    """`wanted` is the table's dtype, which alone can tell that two opaque bytes are a bfloat16."""
+    """`wanted` is the table's dtype, which alone can tell that two bytes are a bfloat16."""
     with open_regular(op, path) as (stream, size):
         head = stream.read(12)
         is_first_version = head[6:7] == b"\x01"
@@ -106,7 +106,9 @@ def describe_npy(op: str, path: str, wanted: str | None) -> ArrayFile:
             shape, is_fortran, stored = read(stream)
         except (ValueError, TypeError, LookupError, SyntaxError, TokenError) as error:
             raise ValueError(f"[{op}] {path}: Expected a .npy header, got: {error}") from None
-    dtype = "bfloat16" if stored == np.dtype("V2") and wanted == "bfloat16" else stored.name
+    # NumPy saves ml_dtypes' bfloat16 as opaque bytes, and a stored dataset its bits as uint16.
+    is_bits = wanted == "bfloat16" and (stored == np.dtype("V2") or stored.name == "uint16")
+    dtype = "bfloat16" if is_bits else stored.name
     if dtype not in _arrays.DTYPES:
         advice = " If these are bfloat16, pass that dtype." if stored == np.dtype("V2") else ""
         raise ValueError(

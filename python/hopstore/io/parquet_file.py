@@ -94,6 +94,11 @@ class ParquetFile:
             batches = _open(self.path).iter_batches(1, columns=self.names, use_threads=False)
             column = next(batches).column(0)
         self._refuse_nulls(op, self.names[0], column, 0)
+        if len(column[0]) == 0:  # A table without columns would leave the other lists unread.
+            raise ValueError(
+                f"[{op}] {self.path}: Expected lists of 1 or more values, got 0 in column "
+                f"{self.names[0]!r}, row 0."
+            )
         return replace(self, list_width=len(column[0]))
 
     def plain_offset(self, dtype: str) -> None:

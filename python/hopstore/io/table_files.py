@@ -17,6 +17,11 @@ _OP = "Table.from_files"
 
 _PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 
+# Any bytes of the right length would pass for raw rows.
+_OTHER_FORMAT = re.compile(
+    r"\.(arrow|bz2|csv|feather|gz|h5|hdf5|json|npz|pkl|pt|pth|safetensors|tsv|xz|zip|zst)"
+)
+
 
 def table_from_files(
     paths: Any,
@@ -68,8 +73,11 @@ def _format_of(path: str) -> str:
     # Raw values may spell four letters. A page and a footer both start with the fifth byte.
     if head[:5] == b"PAR1\x15" or (size > 4 and head[:4] == tail and tail in (b"PAR1", b"PARE")):
         return "Parquet"
-    if head[:4] == b"PK\x03\x04" and suffix in (".npz", ".pt", ".pth", ".zip"):
-        raise ValueError(f"[{_OP}] {path}: Expected raw rows, .npy or Parquet, got a zip archive.")
+    if _OTHER_FORMAT.fullmatch(suffix):
+        raise ValueError(
+            f"[{_OP}] {path}: Expected raw rows, .npy or Parquet, got a {suffix} file. Convert it, "
+            "or rename it if it holds raw rows."
+        )
     return "raw"
 
 
