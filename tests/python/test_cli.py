@@ -36,6 +36,13 @@ def test_help_imports_nothing_heavy():
     assert out.endswith("[]\n")
 
 
+def test_help_for_train_waits_for_no_rank(monkeypatch):
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "HOPSTORE_TIMEOUT": "0.1"}.items():
+        monkeypatch.setenv(name, value)
+    outcome = run("train", "--help")
+    assert outcome.status == 0 and "--fanout" in outcome.out
+
+
 def test_an_unknown_flag_exits_2():
     outcome = run("info", "d.hop", "--colour")
     assert (outcome.status, outcome.out) == (2, "")

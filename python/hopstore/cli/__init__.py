@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if argv is None else argv)
     try:
         # The ranks meet before their arguments are parsed, since those may be bad too.
-        comm = hopstore.init() if args[:1] == ["train"] else None
+        comm = hopstore.init() if args[:1] == ["train"] and args[1:] != ["--help"] else None
         if comm is not None and comm.size > 1:
             with comm:
                 return _run_on_ranks(comm, args)

@@ -34,13 +34,13 @@ def open_dataset(path: str | os.PathLike[str], *, comm: Communicator | None = No
     with require_comm(op, comm).together(op):
         dataset = read_folder(path, op, Dataset)
         if comm.size > 1:
-            _require_same(op, comm, dataset)
+            require_same_dataset(op, comm, dataset)
             dataset._shard(comm)
         return dataset
 
 
-def _require_same(op: str, comm: Communicator, dataset: Dataset) -> None:
-    """The manifest has each file's checksum, so copies of one dataset are the same."""
+def require_same_dataset(op: str, comm: Communicator, dataset: Dataset) -> None:
+    """Collective. The manifest has each file's checksum, so copies of one dataset are the same."""
     own = f"{zlib.crc32(repr(dataset.manifest).encode()):08x}{str(dataset.path)!r}"
     opened = [each.decode() for each in comm.core.all_gather(own.encode(), op)]
     for rank, other in enumerate(opened):

@@ -14,7 +14,6 @@ import socket
 import struct
 import traceback
 import weakref
-import zlib
 from collections.abc import Callable, Iterator
 
 import torch
@@ -23,7 +22,7 @@ from torch._C._distributed_c10d import GradBucket, TCPStore
 
 from hopstore._torch_group import destroy_default_group
 from hopstore.comm import Communicator
-from hopstore.io.dataset import Dataset
+from hopstore.io.dataset import Dataset, require_same_dataset
 from hopstore.settings import get_num_threads
 from hopstore.training.loop import Options
 from hopstore.training.team import Team
@@ -71,8 +70,7 @@ class ParallelTeam(Team):
 
 
 def require_same_run(comm: Communicator, dataset: Dataset, options: Options) -> None:
-    mark = zlib.crc32(repr(dataset.manifest).encode())  # It has each array's checksum.
-    comm.core.require_same(_OP, "dataset", f"{dataset.num_nodes} nodes (checksum {mark:08x})")
+    require_same_dataset(_OP, comm, dataset)
     comm.require_same(_OP, **dataclasses.asdict(options))
 
 

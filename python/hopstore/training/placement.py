@@ -43,9 +43,7 @@ def place(graph: Graph, x: Table, device: str, comm: Communicator | None = None)
         return Placed(torch.device("cpu"), graph, x, "the CPU", notes)
 
     name = f"cuda:{gpu}"
-    free = _core.gpu_free_bytes(
-        gpu
-    )  # Before any rank moves its data, which is after the next line.
+    free = _core.gpu_free_bytes(gpu)  # No rank moves its data before the next line.
     gpus = comm.core.all_gather(_identity(gpu), _OP)
     room = free // gpus.count(gpus[comm.rank]) // 2  # The rest is for the model and the batches.
     graph_bytes = sum(t.nbytes for t in (graph.indptr, graph.indices, graph.edge_ids) if t)
