@@ -69,7 +69,8 @@ void wholememory_copy_array_desc_to_tensor(wholememory_tensor_description_t* ten
 void wholememory_copy_matrix_desc_to_tensor(wholememory_tensor_description_t* tensor,
                                             wholememory_matrix_description_t* matrix);
 
-// These fail unless the tensor has a dtype, a last stride of 1, and few enough dimensions.
+// These fail unless the tensor has a dtype, the result's dimensions and a last stride of 1. A 1-D
+// tensor of any stride also makes a matrix.
 bool wholememory_convert_tensor_desc_to_array(wholememory_array_description_t* array,
                                               wholememory_tensor_description_t* tensor);
 bool wholememory_convert_tensor_desc_to_matrix(wholememory_matrix_description_t* matrix,

@@ -22,9 +22,8 @@ bool has_dims(const Description& tensor, int least, int most = WHOLEMEMORY_MAX_T
   return tensor.dim >= least && tensor.dim <= most;
 }
 
-bool has_dense_rows(const Description& tensor, int most_dims) {
-  return is_dtype(tensor.dtype) && has_dims(tensor, 1, most_dims) &&
-         tensor.strides[tensor.dim - 1] == 1;
+bool has_dense_rows(const Description& tensor, int dim) {
+  return is_dtype(tensor.dtype) && tensor.dim == dim && tensor.strides[dim - 1] == 1;
 }
 
 /// -1 if a factor is negative or the product too large.
@@ -110,8 +109,10 @@ bool wholememory_convert_tensor_desc_to_array(wholememory_array_description_t* a
 
 bool wholememory_convert_tensor_desc_to_matrix(wholememory_matrix_description_t* matrix,
                                                Description* tensor) {
-  if (!all_given(__func__, matrix, tensor) || !has_dense_rows(*tensor, 2)) return false;
-  const int64_t width = tensor->dim == 2 ? tensor->sizes[1] : 1;
+  if (!all_given(__func__, matrix, tensor)) return false;
+  const bool is_column = tensor->dim == 1 && is_dtype(tensor->dtype);
+  if (!is_column && !has_dense_rows(*tensor, 2)) return false;
+  const int64_t width = is_column ? 1 : tensor->sizes[1];
   *matrix = {{tensor->sizes[0], width}, tensor->strides[0], tensor->storage_offset, tensor->dtype};
   return true;
 }

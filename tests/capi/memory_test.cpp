@@ -65,6 +65,10 @@ ON_ONE_RANK(descriptions_convert_and_measure) {
         matrix.stride == 1);
   CHECK(wholememory_unsqueeze_tensor(&tensor, 1) &&
         same_layout(tensor, describe(kLong, {5, 1}, 1, 2)));
+  tensor = {{5}, {3}, 0, 1, kInt};
+  CHECK(!wholememory_convert_tensor_desc_to_array(&array, &tensor));
+  CHECK(wholememory_convert_tensor_desc_to_matrix(&matrix, &tensor) && matrix.sizes[1] == 1 &&
+        matrix.stride == 3);
   tensor = describe(kInt, {1, 4});
   CHECK(!wholememory_squeeze_tensor(&tensor, 0));
   tensor = describe(kInt, {INT64_MAX, 4});
