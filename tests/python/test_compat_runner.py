@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 from process_support import run
@@ -45,6 +46,7 @@ def test_upstream_names_are_the_same_modules_ahead_of_installed_ones(tmp_path):
         from pylibwholegraph.torch.distributed_launch import distributed_launch
         import cugraph_pyg, pylibwholegraph
         assert cugraph_pyg is hopstore.compat.cugraph_pyg and pylibwholegraph.__version__
+        assert pylibwholegraph.binding.wholememory_binding.finalize
         found = pkgutil.walk_packages(pylibwholegraph.__path__, "pylibwholegraph.")
         names = [module.name for module in found]
         for name in names:
@@ -132,6 +134,7 @@ def test_the_runner_stands_in_for_absent_packages_alone_and_says_so_once(tmp_pat
 def _allocators(_):
     import torch
 
+    from hopstore import _core, _gpu
     from hopstore.compat import _setup_calls
 
     has_cupy = find_spec("cupy") is not None
@@ -152,6 +155,8 @@ def _allocators(_):
 
         cupy.cuda.Device(0).use()
         cupy.cuda.set_allocator(rmm_cupy_allocator)
+        with mock.patch.object(_core, "cuda_started", return_value=True):
+            assert _gpu.free_caches()  # What a full GPU leads to.
 
 
 @without_rapids

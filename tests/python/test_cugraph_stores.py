@@ -59,7 +59,8 @@ def _stores(comm, device):
             warnings.simplefilter("always")
             store["n", "x", ids] = X[ids]
         is_whole = isinstance(store, WholeFeatureStore)
-        assert sum("index is ignored" in str(w.message) for w in caught) == is_whole
+        blamed = [w.filename for w in caught if "index is ignored" in str(w.message)]
+        assert blamed == [__file__] * is_whole
         expected = X[order] if is_whole else X.copy()
         for index, same in index_kinds():
             assert_rows(store["n", "x", index], expected[same])

@@ -198,6 +198,10 @@ def _refuses(comm, folder):
         assert DistTensor(X, dtype=torch.int8).dtype == torch.float32
     with pytest.raises(ValueError, match="do not match requested dtype"):
         DistTensor(X, dtype=torch.int8, fail_on_dtype_mismatch=True)
+    for unused in ({"columns": "a"}, {"last_dim_size": 2}, {"file_format": "parquet"}):
+        with pytest.warns(UserWarning, match="are ignored") as caught:
+            assert DistEmbedding.from_file(folder / "x.npy", **unused).shape == X.shape
+        assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_what_is_wrong_on_one_rank_fails_on_all_and_changes_nothing(files):

@@ -63,6 +63,8 @@ def _handles(world, device):
         wmb.free(handle)
         wmb.free(handle)
         refuses(ValueError, handle.get_local_flatten_tensor, *view)
+    refuses(TypeError, wmb.free, None)
+    refuses(TypeError, wg.destroy_wholememory_tensor, None)
     odd = wmb.malloc(6, comm, Mt.MtChunked, Ml.MlDevice, 3)
     refuses(ValueError, odd.get_local_flatten_tensor, *view).match("whole items")
     refuses(ValueError, wmb.malloc, 24, comm, Mt.MtChunked, Ml.MlHost, [8, 7][rank])

@@ -118,10 +118,12 @@ def _running_group(comm):
     wg.finalize()
 
     del os.environ["RANK"], os.environ["WORLD_SIZE"]
-    wg.init(rank, 2, rank, 0)
-    refuses(ValueError, wg.get_global_communicator).match("the 2 ranks")
-    wg.finalize()
-    assert wg.get_global_communicator() is wg.get_local_device_communicator()
+    for finalize in (wmb.finalize, wg.finalize):
+        wg.init(rank, 2, rank, 0)
+        refuses(ValueError, wg.get_global_communicator).match("the 2 ranks")
+        finalize()
+        assert wg.get_global_communicator() is wg.get_local_device_communicator()
+        finalize()
 
 
 def test_a_running_group_is_reused_and_without_one_a_rank_is_alone():

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 import simulated
 import torch
+from backends import GPU
+from gpu_support import copy_late
 from wholegraph_support import (
     LOCATIONS,
     TYPES,
@@ -290,3 +292,21 @@ def _one_rank_wrong(comm, device, folder):
 def test_a_fault_on_one_rank_fails_on_all_and_leaves_them_in_step(device, tmp_path):
     X.tofile(tmp_path / "x.bin")
     run(3, device, _one_rank_wrong, tmp_path)
+
+
+def _late_write(comm, device):
+    tensor = wg.create_wholememory_tensor(comm, "distributed", "cuda", [2], torch.int64)
+    own, value = tensor.get_local_tensor()[0], torch.tensor([7], device=device)
+    assert rows_of(tensor).tolist() == [0, 0]  # The first call is slow.
+    comm.barrier()
+    if comm.get_rank() == 1:
+        copy_late(own, value)
+    comm.barrier()
+    if comm.get_rank() == 0:
+        assert rows_of(tensor).tolist() == [0, 7]
+    comm.native.barrier()
+
+
+@pytest.mark.gpu
+def test_a_barrier_waits_for_writes_through_a_view():
+    run(2, GPU, _late_write)

@@ -37,7 +37,6 @@ def holding(comm, values, memory_type="continuous", location="cuda", dtype=None,
     )
     own, first = tensor.get_local_tensor(host_view=location == "cpu")
     own.copy_(values[first : first + len(own)])
-    own.cpu()  # It waits for the copy.
     comm.barrier()
     return tensor
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import sys
-import warnings
 
 from hopstore import _core
 from hopstore.compat._torch import torch
+from hopstore.compat._warning import warn
 
 
 @functools.cache
@@ -43,11 +42,5 @@ def table_device(location: str) -> str:
 
 @functools.cache
 def _warn_of_host_memory() -> None:
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hopstore."):
-        level, frame = level + 1, frame.f_back
     reason = _core.why_no_gpu() if torch.cuda.is_available() else "torch sees none."
-    warnings.warn(
-        f"[compat] No GPU is in use, so 'cuda' data is kept in host memory: {reason}",
-        stacklevel=level,
-    )
+    warn(f"[compat] No GPU is in use, so 'cuda' data is kept in host memory: {reason}")

@@ -24,7 +24,7 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 class _Inert:
     """A memory resource, a device, a pool or an allocator that is never used."""
 
-    __init__ = use = _nothing
+    __init__ = use = free_all_blocks = _nothing
 
     def allocator(self) -> _Inert:
         return self
@@ -58,7 +58,8 @@ _MODULES: dict[str, dict[str, Any]] = {
     "cugraph.gnn": _COMMS,
     "cugraph.testing": {},
     "cugraph.testing.mg_utils": {"enable_spilling": _nothing},
-    "cupy": {"ndarray": type("ndarray", (), {})},  # Libraries test for it once CuPy is imported.
+    # What libraries, hopstore included, use of a CuPy that they find imported.
+    "cupy": {"ndarray": type("ndarray", (), {}), "get_default_memory_pool": _Inert},
     "cupy.cuda": {"Device": _Inert, "set_allocator": _nothing},
 }
 

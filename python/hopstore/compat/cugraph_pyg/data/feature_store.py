@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from hopstore import pyg
 from hopstore.compat import _placement
+from hopstore.compat._warning import warn
 from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor import _sources
 from hopstore.compat.cugraph_pyg.tensor.dist_tensor import DistEmbedding, DistTensor
@@ -80,7 +80,7 @@ class WholeFeatureStore(_Store):
 
     def _create(self, index: Any, rows: Tensor) -> Table:
         if index is not None:
-            warnings.warn(f"[{PUT}] The index is ignored, since the key is new.", stacklevel=1)
+            warn(f"[{PUT}] The index is ignored, since the key is new.")
         return super()._create(None, rows)
 
 
@@ -93,7 +93,7 @@ class FeatureStore(_Store):
     def __init__(self, memory_type: str | None = None, location: str = "cpu") -> None:
         super().__init__("continuous", location)
         if memory_type is not None:
-            warnings.warn("[FeatureStore] memory_type is ignored.", stacklevel=2)
+            warn("[FeatureStore] memory_type is ignored.")
 
     def _read(self, table: Table, index: Any) -> Any:
         if index is not None:

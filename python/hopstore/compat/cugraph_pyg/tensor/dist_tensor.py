@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hopstore import _checks
+from hopstore.compat._warning import warn
 from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor import _sources
 from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
@@ -58,7 +58,7 @@ class DistTensor:
         op, comm = type(self).__name__, get_global_communicator()
         with comm.native.together(op):
             if args or kwargs:
-                warnings.warn(f"[{op}] The arguments {[*args, *kwargs]} are ignored.", stacklevel=2)
+                warn(f"[{op}] The arguments {[*args, *kwargs]} are ignored.")
             self._comm: WholeMemoryCommunicator | None = comm
             self._memory_type, self._location = _memory_type(op, backend), device
             place = comm, self._memory_type, device
@@ -80,6 +80,12 @@ class DistTensor:
                 if expected_shape is not None and tuple(expected_shape) != sizes:
                     raise ValueError(
                         f"[{op}] expected_shape is {tuple(expected_shape)}, but it is {sizes}."
+                    )
+                width = (*sizes, 0)[1]
+                if (file_format, columns) != ("auto", None) or last_dim_size not in (None, width):
+                    warn(
+                        f"[{op}] {file_format=}, {columns=} and {last_dim_size=} are ignored, "
+                        "since src is not binary or Parquet files."
                     )
                 made = wg.create_wholememory_tensor(*place, sizes, dtype, None, partition_book)
             else:
@@ -323,6 +329,6 @@ def _compare(op: str, rows: Tensor, shape: Any, dtype: Any, *, fail: bool) -> No
         text = f"[{op}] The rows of src ({rows.dtype}) do not match requested dtype {dtype}."
         if fail:
             raise ValueError(text)
-        warnings.warn(f"{text} They keep theirs.", stacklevel=3)
+        warn(f"{text} They keep theirs.")
     if shape not in (None, rows.shape):
-        warnings.warn(f"[{op}] shape is ignored, since src has {tuple(rows.shape)}.", stacklevel=3)
+        warn(f"[{op}] shape is ignored, since src has {tuple(rows.shape)}.")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _communicators: weakref.WeakSet[PyWholeMemoryComm] = weakref.WeakSet()
 _initialized = False
+declared_size: int | None = None  # The world's, as the program gave it.
 
 
 class PyWholeMemoryComm:
@@ -48,6 +49,10 @@ class PyWholeMemoryComm:
         return self.native.size
 
     def barrier(self) -> None:
+        """Wait first for torch's current stream, which may still be writing through a view."""
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
         self.native.barrier()
 
     def memory(self, op: str, memory_type: Any, location: Any) -> _core.WholeMemory:
@@ -109,8 +114,8 @@ def init(flags: int, log_level: Any = WholeMemoryLogLevel.LevInfo) -> None:
 
 
 def finalize() -> None:
-    global _initialized
-    _initialized = False
+    global _initialized, declared_size
+    _initialized, declared_size = False, None
     for comm in list(_communicators):
         destroy_communicator(comm)
 

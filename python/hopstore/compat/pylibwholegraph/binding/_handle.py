@@ -155,4 +155,6 @@ def malloc(
 
 def free(handle: PyWholeMemoryHandle) -> None:
     """It waits for no rank, and may be called twice."""
+    if not isinstance(handle, PyWholeMemoryHandle):
+        raise TypeError(f"[free] Expected a handle, got a {type(handle).__name__}.")
     handle.release()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from hopstore import _arrays, _checks, _core, _gpu
 from hopstore.comm import Communicator
+from hopstore.compat._warning import warn
+from hopstore.compat.pylibwholegraph.binding._enums import dtype_of_name
 from hopstore.io import filling
 from hopstore.io.array_file import describe_raw
 from hopstore.table import Table
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _OP = "create_wholememory_tensor_from_filelist"
 
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64")
 _ALIASES = {"bin": "binary", "raw": "binary", "pq": "parquet"}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _REFUSED_SUFFIXES = (".pt", ".pth", ".npy")
@@ -130,7 +129,7 @@ def _resolve_file_format(filelist: Any, file_format: str) -> str:
             )
         examples.setdefault("parquet" if suffix in _PARQUET_SUFFIXES else "binary", path)
     if kind == "binary" and "parquet" in examples:
-        _warn(
+        warn(
             f"[{_OP}] {examples['parquet']} is read as raw bytes, since file_format is 'binary'. "
             "Pass file_format='parquet' or 'auto' to decode it."
         )
@@ -210,17 +209,8 @@ def _as_value_errors() -> Iterator[None]:
         raise ValueError(getattr(error, "strerror", None) or str(error)) from None
 
 
-def _warn(text: str) -> None:
-    """Blame the first caller outside hopstore."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hopstore."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(text, stacklevel=level)
-
-
 def _dtype_name(dtype: Any) -> str:
-    if (name := _arrays.dtype_name(dtype)) not in _DTYPES:
-        raise ValueError(f"[{_OP}] Expected dtype to be one of {', '.join(_DTYPES)}, got {name}.")
+    dtype_of_name(_OP, name := _arrays.dtype_name(dtype))
     return name
 
 
@@ -289,4 +279,4 @@ def _compare_dtypes(files: list[ParquetFile], dtype: str, *, fail: bool) -> None
     text = f"[{_OP}] Parquet columns ({found}) do not match requested dtype torch.{dtype}."
     if fail:
         raise ValueError(text)
-    _warn(f"{text} They are cast to it.")
+    warn(f"{text} They are cast to it.")

@@ -14,7 +14,6 @@ from hopstore.compat.pylibwholegraph.binding._communicator import PyWholeMemoryC
 from hopstore.compat.pylibwholegraph.torch import utils
 
 _shared: dict[str, WholeMemoryCommunicator] = {}
-_declared_size: int | None = None
 
 os.register_at_fork(after_in_child=_shared.clear)  # A communicator serves no child.
 
@@ -84,15 +83,13 @@ def _is_of_another_group(comm: WholeMemoryCommunicator) -> bool:
 
 def set_world_info(world_rank: int, world_size: int, local_rank: int, local_size: int) -> None:
     """Only the world's size is kept, to be checked. The rest is found out from the launcher."""
-    global _declared_size
-    _declared_size = _checks.integer("init", "world_size", world_size)
+    _communicator.declared_size = _checks.integer("init", "world_size", world_size)
 
 
 def reset_communicators() -> None:
     """Forget the shared communicators and the world's size."""
-    global _declared_size
     _shared.clear()
-    _declared_size = None
+    _communicator.declared_size = None
 
 
 def take_global_communicator() -> Communicator | None:
@@ -112,9 +109,9 @@ def get_global_communicator(distributed_backend: str = "nccl") -> WholeMemoryCom
     comm = _wrap(hopstore.init())
     with comm.native.together(op):
         comm.distributed_backend = distributed_backend
-        if _declared_size not in (None, comm.get_size()):
+        if (declared := _communicator.declared_size) not in (None, comm.get_size()):
             raise ValueError(
-                f"[{op}] Expected the {_declared_size} ranks that init was told of, got "
+                f"[{op}] Expected the {declared} ranks that init was told of, got "
                 f"{comm.get_size()}. Start torch.distributed first, or use init_torch_env."
             )
     _shared["global"] = comm

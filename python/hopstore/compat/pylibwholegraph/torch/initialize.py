@@ -7,7 +7,7 @@ import os
 from hopstore import _checks, _torch_group
 from hopstore.compat import _placement
 from hopstore.compat._torch import torch
-from hopstore.compat.pylibwholegraph.binding import _communicator
+from hopstore.compat.pylibwholegraph.binding import _communicator, wholememory_binding
 from hopstore.compat.pylibwholegraph.torch import comm, utils
 from hopstore.compat.pylibwholegraph.torch.comm import WholeMemoryCommunicator
 
@@ -22,7 +22,7 @@ def init(
     _communicator.check_init(level)
     _check_rank("init", world_rank, world_size)
     comm.set_world_info(world_rank, world_size, local_rank, local_size)
-    _communicator.init(0, level)
+    wholememory_binding.init(0, level)
 
 
 def init_torch_env(
@@ -76,7 +76,7 @@ def finalize() -> None:
     world = comm.take_global_communicator()
     try:
         comm.reset_communicators()
-        _communicator.finalize()
+        wholememory_binding.finalize()
         _torch_group.destroy_default_group()
         if world is not None and world.is_open:
             # Or a fast rank's next init could join the store that rank 0 is about to close.

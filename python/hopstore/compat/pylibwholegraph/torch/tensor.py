@@ -280,6 +280,11 @@ def create_wholememory_tensor_from_filelist(
 
 def destroy_wholememory_tensor(wm_tensor: WholeMemoryTensor) -> None:
     """Free the memory, or drop a view. It waits for no rank, and may be called twice."""
+    if not isinstance(wm_tensor, WholeMemoryTensor):
+        raise TypeError(
+            "[destroy_wholememory_tensor] Expected a WholeMemoryTensor, got a "
+            f"{type(wm_tensor).__name__}."
+        )
     if wm_tensor.wmb_tensor is not None:
         _tensor.destroy_wholememory_tensor(wm_tensor.wmb_tensor)
         wm_tensor.wmb_tensor = None
