@@ -6,6 +6,7 @@ project(hopstore VERSION ${version} LANGUAGES CXX)
 
 option(HOPSTORE_PYTHON "Build the Python module" OFF)
 option(HOPSTORE_TESTS "Build the C++ tests" OFF)
+option(HOPSTORE_UNITY "Compile files in groups, since most of the time goes to headers" ON)
 option(HOPSTORE_WERROR "Treat warnings as errors" OFF)
 set(HOPSTORE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -89,8 +90,20 @@ add_library(hopstore_objects OBJECT
   src/wholegraph/test_values.cpp
   src/wholegraph/unique.cpp)
 hopstore_warnings(hopstore_objects)
-set_target_properties(hopstore_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(hopstore_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_MODE GROUP)
 target_include_directories(hopstore_objects PRIVATE include src)
+
+# The files of a group must not share a private name. Hot loops stay alone, as they were tuned.
+function(hopstore_group name pattern)
+  get_target_property(sources hopstore_objects SOURCES)
+  list(FILTER sources INCLUDE REGEX "^src/(${pattern})")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+hopstore_group(core "core/|comm/")
+hopstore_group(memory "memory/")
+hopstore_group(table "table/")
+hopstore_group(graph "graph/(g|sharding)|sample/(gpu|hops|sample)|wholegraph/")
 
 add_library(hopstore $<TARGET_OBJECTS:hopstore_objects>)
 add_library(hopstore::hopstore ALIAS hopstore)

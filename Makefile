@@ -98,7 +98,7 @@ lint: setup .venv/.linters
 	diff python/hopstore/_core.pyi build/_core.pyi || { echo 'Run `make stubs`.'; exit 1; }
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/cmake -S . -B build/tidy -G Ninja -DHOPSTORE_TESTS=ON -DHOPSTORE_PYTHON=ON -DHOPSTORE_CUDA=OFF \
-	    -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
+	    -DHOPSTORE_UNITY=OFF -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
 	printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy -p build/tidy --quiet
 
 format: .venv/.linters

@@ -7,6 +7,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   array.cpp comm.cpp gpu.cpp graph.cpp loader.cpp module.cpp region.cpp sharding.cpp table.cpp
   wholegraph.cpp)
 hopstore_warnings(_core)
+set_target_properties(_core PROPERTIES UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE hopstore)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,12 +1,12 @@
 # libwholegraph.so: WholeGraph's C API, with all that it needs of hopstore inside.
 
-# All that is the same with CUDA, without it, and on the tests' simulator. Most of the time to
-# compile it goes to headers, so its files are compiled as one.
+# All that is the same with CUDA, without it, and on the tests' simulator.
 set(WHOLEGRAPH_SOURCES communicator.cpp descriptions.cpp env.cpp memory.cpp ops.cpp tensor.cpp)
 list(TRANSFORM WHOLEGRAPH_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/capi/)
 add_library(wholegraph_objects OBJECT ${WHOLEGRAPH_SOURCES})
 hopstore_warnings(wholegraph_objects)
-set_target_properties(wholegraph_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
+set_target_properties(wholegraph_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON UNITY_BUILD ${HOPSTORE_UNITY})
 target_include_directories(wholegraph_objects PRIVATE include src)
 
 add_library(wholegraph SHARED $<TARGET_OBJECTS:wholegraph_objects>)

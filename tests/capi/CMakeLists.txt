@@ -9,7 +9,7 @@ endfunction()
 
 add_library(hopstore_capi_suite OBJECT ${suite})
 hopstore_capi_test_options(hopstore_capi_suite)
-set_target_properties(hopstore_capi_suite PROPERTIES UNITY_BUILD ON)
+set_target_properties(hopstore_capi_suite PROPERTIES UNITY_BUILD ${HOPSTORE_UNITY})
 
 # Like any program, it has a CUDA runtime of its own beside the library's.
 add_executable(hopstore_capi_tests gpu.cpp)
@@ -36,10 +36,6 @@ if(TARGET hopstore_simulated)
   add_test(NAME capi_simulated COMMAND hopstore_capi_simulated_tests)
   set_tests_properties(capi_simulated PROPERTIES TIMEOUT 900 ENVIRONMENT HOPSTORE_REQUIRE_GPU=1)
 endif()
-
-# Never built. It gives clang-tidy and editors a command for each file.
-add_library(hopstore_capi_files OBJECT EXCLUDE_FROM_ALL ${suite} ${WHOLEGRAPH_SOURCES})
-hopstore_capi_test_options(hopstore_capi_files)
 
 add_test(NAME capi_interface COMMAND ${CMAKE_COMMAND}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DNM=${CMAKE_NM} -DINCLUDE=${PROJECT_SOURCE_DIR}/include

@@ -21,6 +21,9 @@ if(HOPSTORE_GOOGLETEST)
     sample_test.cpp
     table_test.cpp)
   hopstore_warnings(hopstore_tests)
+  target_compile_options(hopstore_tests PRIVATE -O0)  # They take longer to compile than to run.
+  set_target_properties(hopstore_tests PROPERTIES
+    UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(hopstore_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(hopstore_tests PRIVATE hopstore GTest::gtest_main)
 

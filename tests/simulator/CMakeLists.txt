@@ -34,11 +34,9 @@ foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
 endforeach()
 target_link_libraries(hopstore_simulated PUBLIC Threads::Threads)
 
-# Instrumenting the standard library's templates once instead of for each file saves much time.
-if(HOPSTORE_SANITIZE)
-  set_target_properties(hopstore_simulated PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  set_source_files_properties(${runtime} PROPERTIES UNITY_GROUP runtime)
-endif()
+set_target_properties(hopstore_simulated PROPERTIES
+  UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${runtime} PROPERTIES UNITY_GROUP runtime)
 
 # Thrust's sort binds references to null.
 set_source_files_properties(launch.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)

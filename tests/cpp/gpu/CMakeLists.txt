@@ -8,7 +8,7 @@ function(hopstore_gpu_test_options target)
   target_link_libraries(${target} PRIVATE ${test_main})
   set_target_properties(${target} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/cpp
-    UNITY_BUILD ON
+    UNITY_BUILD ${HOPSTORE_UNITY}
     UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
@@ -45,13 +45,6 @@ if(TARGET hopstore_simulated)
     simulated/support.cpp)
   hopstore_gpu_test_options(hopstore_simulated_tests)
   target_link_libraries(hopstore_simulated_tests PRIVATE hopstore_gpu_suite hopstore_simulated)
-
-  # Never built. It gives clang-tidy and editors a command for each file.
-  file(GLOB_RECURSE sources *.cpp)
-  add_library(hopstore_gpu_test_files OBJECT EXCLUDE_FROM_ALL ${sources})
-  hopstore_gpu_test_options(hopstore_gpu_test_files)
-  set_target_properties(hopstore_gpu_test_files PROPERTIES UNITY_BUILD OFF)
-  target_link_libraries(hopstore_gpu_test_files PRIVATE hopstore_simulated)
 
   # The simulator's own tests do not depend on the order, so they run once.
   foreach(order forward shuffled threaded)
