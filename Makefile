@@ -9,7 +9,8 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src bindings tests examples -name '*.cpp' -o -name '*.cu' -o -name '*.h' \
     -o -name '*.c' -o -name '*.hpp' -o -name '*.cuh')
-# clang-tidy reads the kernels as plain C++. The one file that includes CUB is for nvcc alone.
+# clang-tidy reads files in the groups in which they are compiled, and the kernels as plain C++. The
+# one file that includes CUB is for nvcc alone.
 TIDY_FILES := $(filter-out %.h %.hpp %.cuh %.c %/primitives.cu,$(CXX_FILES))
 BUILD_FILES := pyproject.toml CMakeLists.txt bindings/CMakeLists.txt $(wildcard cmake/*)
 NATIVE_FILES := $(filter include/% src/% bindings/%,$(CXX_FILES))
@@ -61,7 +62,7 @@ test-cpp: build-tests
 	build/example/batches
 	$(BIN)/cmake -S examples/c -B build/example-c -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix \
 	    --log-level=WARNING
-	$(BIN)/cmake --build build/example-c
+	$(BIN)/cmake --build build/example-c --parallel $(JOBS)
 	build/example-c/two_ranks
 
 test-python: setup
@@ -98,8 +99,10 @@ lint: setup .venv/.linters
 	diff python/hopstore/_core.pyi build/_core.pyi || { echo 'Run `make stubs`.'; exit 1; }
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/cmake -S . -B build/tidy -G Ninja -DHOPSTORE_TESTS=ON -DHOPSTORE_PYTHON=ON -DHOPSTORE_CUDA=OFF \
-	    -DHOPSTORE_UNITY=OFF -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
-	printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy -p build/tidy --quiet
+	    -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
+	groups=$$(find build/tidy -name 'unity_*.cxx'); \
+	{ echo "$$groups"; for file in $(TIDY_FILES); do grep -qF "/$$file" $$groups || echo $$file; done; } | \
+	    xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy -p build/tidy --quiet
 
 format: .venv/.linters
 	$(BIN)/ruff check --fix-only

@@ -34,6 +34,10 @@ if(HOPSTORE_CUDA_BUILT)
   set_tests_properties(gpu PROPERTIES
     TIMEOUT 900
     SKIP_REGULAR_EXPRESSION "\\[  PASSED  \\] 0 tests.\n\\[  SKIPPED \\]")
+else()
+  # Never built. It gives clang-tidy a command for the file.
+  add_library(hopstore_real_gpu OBJECT EXCLUDE_FROM_ALL real_gpu.cpp)
+  hopstore_gpu_test_options(hopstore_real_gpu)
 endif()
 
 if(TARGET hopstore_simulated)
