@@ -11,10 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 from plan import SECTIONS, WORKERS, Entry, Section
 from prepare import prepare
 from report import Figures, report
+from turns import take_turns
 
 
 def start_worker(name: str, peers: Path) -> subprocess.Popen[str]:
@@ -40,20 +40,16 @@ def run_trial(worker: subprocess.Popen[str], entry: Entry, seed: list[int]) -> d
 
 
 def measure(section: Section, peers: Path) -> Figures:
-    figures: Figures = {name: [] for name in section.entries}
-    turns = list(section.entries.items())
     with contextlib.ExitStack() as stack:
         workers: dict[str, subprocess.Popen[str]] = {}
-        for number in range(0 if section.warm_up else 1, section.rounds + 1):
-            # A new order each round, so that nobody always follows the same contender.
-            for turn in np.random.default_rng(number).permutation(len(turns)).tolist():
-                name, entry = turns[turn]
-                if entry.worker not in workers:
-                    workers[entry.worker] = stack.enter_context(start_worker(entry.worker, peers))
-                result = run_trial(workers[entry.worker], entry, [number, turn])
-                if number > 0:
-                    figures[name].append(result)
-    return figures
+
+        def trial(name: str, seed: list[int]) -> dict[str, float]:
+            entry = section.entries[name]
+            if entry.worker not in workers:
+                workers[entry.worker] = stack.enter_context(start_worker(entry.worker, peers))
+            return run_trial(workers[entry.worker], entry, seed)
+
+        return take_turns(section, trial)
 
 
 def main() -> None:

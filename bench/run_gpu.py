@@ -9,6 +9,7 @@ import cases_gpu
 import numpy as np
 from plan import Entry, Ratio, Section
 from report import MISSED, Figures, report
+from turns import take_turns
 
 
 def _entry(case: str, **arguments: object) -> Entry:
@@ -80,18 +81,11 @@ SECTIONS = {
 
 
 def measure(section: Section) -> Figures:
-    trials = [
-        (name, getattr(cases_gpu, entry.case)(**entry.arguments))
+    trials = {
+        name: getattr(cases_gpu, entry.case)(**entry.arguments)
         for name, entry in section.entries.items()
-    ]
-    figures: Figures = {name: [] for name in section.entries}
-    for number in range(section.rounds + 1):  # The first warms up.
-        for turn in np.random.default_rng(number).permutation(len(trials)).tolist():
-            name, trial = trials[turn]
-            result = trial(np.random.default_rng([number, turn]))
-            if number > 0:
-                figures[name].append(result)
-    return figures
+    }
+    return take_turns(section, lambda name, seed: trials[name](np.random.default_rng(seed)))
 
 
 def main() -> int:

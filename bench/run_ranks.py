@@ -15,6 +15,7 @@ import numpy as np
 from plan import Entry, Ratio, Section
 from prepare import prepare, prepare_files
 from report import Figures, report
+from turns import take_turns
 
 
 def _entry(case: str, **arguments: object) -> Entry:
@@ -114,18 +115,13 @@ SECTIONS = {
 
 
 def measure(section: Section, rank: int) -> Figures:
-    figures: Figures = {name: [] for name in section.entries}
-    trials = [
-        (name, getattr(cases_ranks, entry.case)(**entry.arguments))
+    trials = {
+        name: getattr(cases_ranks, entry.case)(**entry.arguments)
         for name, entry in section.entries.items()
-    ]
-    for number in range(0 if section.warm_up else 1, section.rounds + 1):
-        for turn in np.random.default_rng(number).permutation(len(trials)).tolist():
-            name, trial = trials[turn]
-            result = trial(np.random.default_rng([number, turn, rank]))
-            if number > 0:
-                figures[name].append(result)
-    return figures
+    }
+    return take_turns(
+        section, lambda name, seed: trials[name](np.random.default_rng([*seed, rank]))
+    )
 
 
 def run_rank(name: str, rank: int, folder: str) -> None:
