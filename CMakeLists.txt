@@ -58,6 +58,8 @@ add_library(hopstore_objects OBJECT
   src/kernels/cpu/move_rows.cpp
   src/kernels/cpu/relabel.cpp
   src/kernels/cpu/row_copier.cpp
+  src/kernels/cpu/subgraph.cpp
+  src/kernels/cpu/tree_index.cpp
   src/comm/comm.cpp
   src/comm/failure.cpp
   src/comm/link.cpp
@@ -76,12 +78,24 @@ add_library(hopstore_objects OBJECT
   src/graph/build.cpp
   src/graph/gpu_build.cpp
   src/graph/graph.cpp
+  src/graph/host_graph.cpp
   src/graph/sharding.cpp
+  src/graph/times.cpp
+  src/graph/values.cpp
+  src/graph/weights.cpp
   src/sample/cpu_sampler.cpp
   src/sample/gpu_sampler.cpp
   src/sample/hops.cpp
+  src/sample/links.cpp
+  src/sample/masses.cpp
+  src/sample/negatives.cpp
+  src/sample/node_pool.cpp
   src/sample/sample.cpp
+  src/sample/sampler.cpp
   src/loader/batch.cpp
+  src/loader/cpu_draft.cpp
+  src/loader/gpu_draft.cpp
+  src/loader/order.cpp
   src/loader/pipeline.cpp
   src/wholegraph/files.cpp
   src/wholegraph/memory.cpp
@@ -103,7 +117,9 @@ endfunction()
 hopstore_group(core "core/|comm/")
 hopstore_group(memory "memory/")
 hopstore_group(table "table/")
-hopstore_group(graph "graph/(g|sharding)|sample/(gpu|hops|sample)|wholegraph/")
+hopstore_group(graph "graph/[g-z]|wholegraph/")
+hopstore_group(sample "sample/[d-z]")
+hopstore_group(loader "loader/")
 
 add_library(hopstore $<TARGET_OBJECTS:hopstore_objects>)
 add_library(hopstore::hopstore ALIAS hopstore)

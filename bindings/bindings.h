@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -10,6 +11,8 @@
 #include <unistd.h>
 
 #include "hopstore/array.h"
+#include "hopstore/graph.h"
+#include "hopstore/sampler.h"
 
 namespace hopstore::bindings {
 
@@ -39,6 +42,27 @@ class Unlocked {
 
 using WithoutGil = nb::call_guard<Unlocked>;
 
+/// An `EdgeList` that keeps its arrays alive.
+struct OwnedEdges {
+  Array src;
+  Array dst;
+  std::optional<std::int64_t> num_nodes;
+  std::optional<std::int64_t> num_sources;
+  std::optional<Array> weights;
+  std::optional<Array> times;
+
+  [[nodiscard]] EdgeList view() const { return {src, dst, num_nodes, num_sources, weights, times}; }
+};
+
+/// The same for `Seeds`.
+struct OwnedSeeds {
+  Array nodes;
+  std::optional<Array> destinations;
+  std::optional<Array> times;
+
+  [[nodiscard]] Seeds view() const { return {nodes, destinations, times}; }
+};
+
 /// The Python object that `array` is, if a Python allocator made it, and else None.
 nb::object allocated_object(const Array& array);
 
@@ -47,6 +71,7 @@ void bind_array(nb::module_& module);
 void bind_region(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_sample(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_comm(nb::module_& module);
 void bind_sharding(nb::module_& module);

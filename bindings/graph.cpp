@@ -1,47 +1,75 @@
 #include "hopstore/graph.h"
 
 #include "bindings.h"
-#include "hopstore/sample.h"
+#include "graph/internal.h"
+#include "graph/values.h"
 
 namespace hopstore::bindings {
 
 void bind_graph(nb::module_& module) {
-  nb::class_<Sample>(module, "Sample")
-      .def_ro("nodes", &Sample::nodes, nb::rv_policy::copy)
-      .def_ro("edges", &Sample::edges, nb::rv_policy::copy)
-      .def_ro("edge_ids", &Sample::edge_ids, nb::rv_policy::copy)
-      .def_ro("nodes_per_hop", &Sample::nodes_per_hop)
-      .def_ro("edges_per_hop", &Sample::edges_per_hop);
+  using Count = std::optional<std::int64_t>;
+  using MaybeArray = std::optional<Array>;
+  using MaybeTable = std::optional<Table>;
+
+  nb::class_<GraphTables>(module, "GraphTables")
+      .def(nb::init<Table, Table, MaybeTable, Count, MaybeTable, MaybeTable, MaybeTable,
+                    MaybeTable>(),
+           "indptr"_a, "indices"_a, "edge_ids"_a = nb::none(), "num_sources"_a = nb::none(),
+           "times"_a = nb::none(), "weights"_a = nb::none(), "aliases"_a = nb::none(),
+           "positives"_a = nb::none())
+      .def_ro("indptr", &GraphTables::indptr, nb::rv_policy::copy)
+      .def_ro("indices", &GraphTables::indices, nb::rv_policy::copy)
+      .def_ro("edge_ids", &GraphTables::edge_ids, nb::rv_policy::copy)
+      .def_ro("times", &GraphTables::times, nb::rv_policy::copy)
+      .def_ro("weights", &GraphTables::weights, nb::rv_policy::copy)
+      .def_ro("aliases", &GraphTables::aliases, nb::rv_policy::copy)
+      .def_ro("positives", &GraphTables::positives, nb::rv_policy::copy);
+
+  nb::class_<OwnedEdges>(module, "EdgeList")
+      .def(nb::init<Array, Array, Count, Count, MaybeArray, MaybeArray>(), "src"_a, "dst"_a,
+           "num_nodes"_a.none(), "num_sources"_a.none(), "weights"_a.none(), "times"_a.none());
 
   nb::class_<Graph>(module, "Graph")
       .def_static(
           "from_edges",
-          [](const Array& src, const Array& dst, std::optional<std::int64_t> num_nodes,
-             const Stream& stream) { return Graph::from_edges(src, dst, num_nodes, stream); },
-          "src"_a, "dst"_a, "num_nodes"_a.none(), "stream"_a, WithoutGil())
+          [](const OwnedEdges& edges, const Stream& stream) {
+            return Graph::from_edges(edges.view(), stream);
+          },
+          "edges"_a, "stream"_a, WithoutGil())
       .def_static(
           "from_csc",
           [](const Array& indptr, const Array& indices, const Stream& stream) {
             return Graph::from_csc(indptr, indices, stream);
           },
           "indptr"_a, "indices"_a, "stream"_a, WithoutGil())
-      .def_static("from_tables", &Graph::from_tables, "indptr"_a, "indices"_a, "edge_ids"_a.none(),
+      .def_static("from_tables", nb::overload_cast<GraphTables>(&Graph::from_tables), "tables"_a,
                   WithoutGil())
+      .def(
+          "with_weights",
+          [](const Graph& self, std::string_view op, std::string_view name, const Array& weights,
+             const Stream& stream) { return with_weights(op, name, self, weights, stream); },
+          "op"_a, "name"_a, "weights"_a, "stream"_a, WithoutGil())
+      .def(
+          "with_times",
+          [](const Graph& self, std::string_view op, std::string_view name, const Array& times,
+             bool of_sources, const Stream& stream) {
+            return with_times(op, name, self, times, of_sources, stream);
+          },
+          "op"_a, "name"_a, "times"_a, "of_sources"_a, "stream"_a, WithoutGil())
       .def_prop_ro("num_nodes", &Graph::num_nodes)
+      .def_prop_ro("num_sources", &Graph::num_sources)
       .def_prop_ro("num_edges", &Graph::num_edges)
-      .def_prop_ro("indptr", &Graph::indptr, nb::rv_policy::copy)
-      .def_prop_ro("indices", &Graph::indices, nb::rv_policy::copy)
-      .def_prop_ro("edge_ids", &Graph::edge_ids, nb::rv_policy::copy)
+      .def_prop_ro("tables", &Graph::tables, nb::rv_policy::copy)
       .def_prop_ro("placement", &Graph::placement)
       .def("to", &Graph::to, "where"_a, "stream"_a, WithoutGil())
-      .def("validate", &Graph::validate, WithoutGil())
-      .def(
-          "sample",
-          [](const Graph& self, const Array& seeds, std::vector<std::int64_t> fanouts, bool replace,
-             std::uint64_t seed, const Stream& stream) {
-            return sample_neighbors(self, seeds, {std::move(fanouts), replace, seed}, stream);
-          },
-          "seeds"_a, "fanouts"_a, "replace"_a, "seed"_a, "stream"_a, WithoutGil());
+      .def("validate", &Graph::validate, WithoutGil());
+
+  module.def(
+      "checked_times",
+      [](std::string_view op, std::string_view name, std::string_view item, std::int64_t count,
+         const Array& times,
+         const Stream& stream) { return checked_times({op, name, item, count}, times, stream); },
+      "op"_a, "name"_a, "item"_a, "count"_a, "times"_a, "stream"_a, WithoutGil());
 }
 
 }  // namespace hopstore::bindings

@@ -17,28 +17,30 @@ void bind_loader(nb::module_& module) {
       .def_ro("gather_seconds", &Batch::gather_seconds)
       .def_ro("copy_seconds", &Batch::copy_seconds);
 
+  nb::class_<TypedTable>(module, "TypedTable")
+      .def(nb::init<Table, std::size_t>(), "table"_a, "type"_a = 0);
+
   nb::class_<Pipeline>(module, "Pipeline")
       .def(
           "__init__",
-          [](Pipeline* self, const Graph& graph, std::vector<std::int64_t> fanouts, bool replace,
-             std::vector<Table> node_tables, std::vector<Table> edge_tables,
-             std::string_view index_dtype, int gpu, int threads, int depth,
-             std::vector<std::vector<int>> cores) {
-            new (self) Pipeline(BatchSpec{graph,
-                                          std::move(fanouts),
-                                          replace,
+          [](Pipeline* self, const Sampler& sampler, std::vector<TypedTable> node_tables,
+             std::vector<TypedTable> edge_tables, std::string_view index_dtype, int gpu,
+             int threads, int depth, std::vector<std::vector<int>> cores) {
+            new (self) Pipeline(BatchSpec{sampler,
                                           std::move(node_tables),
                                           std::move(edge_tables),
                                           parse_dtype("loader", index_dtype),
                                           {gpu}},
                                 PipelineOptions{threads, depth, std::move(cores)});
           },
-          nb::kw_only(), "graph"_a, "fanouts"_a, "replace"_a = false, "node_tables"_a = nb::tuple(),
-          "edge_tables"_a = nb::tuple(), "index_dtype"_a = "int64", "gpu"_a = -1, "threads"_a = 0,
-          "depth"_a = 0, "cores"_a = nb::tuple())
+          "sampler"_a, nb::kw_only(), "node_tables"_a = nb::tuple(), "edge_tables"_a = nb::tuple(),
+          "index_dtype"_a = "int64", "gpu"_a = -1, "threads"_a = 0, "depth"_a = 0,
+          "cores"_a = nb::tuple())
       .def(
           "submit",
-          [](Pipeline& self, const Array& seeds, std::uint64_t seed) { self.submit(seeds, seed); },
+          [](Pipeline& self, const OwnedSeeds& seeds, std::uint64_t seed) {
+            self.submit(seeds.view(), seed);
+          },
           "seeds"_a, "seed"_a, WithoutGil())
       .def("full", &Pipeline::full)
       .def(

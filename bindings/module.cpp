@@ -55,6 +55,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_region(module);
   bind_table(module);
   bind_graph(module);
+  bind_sample(module);
   bind_loader(module);
   bind_comm(module);
   bind_sharding(module);

@@ -65,13 +65,11 @@ void bind_sharding(nb::module_& module) {
       "comm"_a, "graph"_a, "where"_a, "partition"_a.none(), "stream"_a, WithoutGil());
   module.def(
       "join_edges",
-      [](const Communicator& comm, const Array& src, const Array& dst,
-         std::optional<std::int64_t> num_nodes, Placement where, const MaybePartition& partition,
-         const Stream& stream) {
-        return join_edges(comm, src, dst, num_nodes, {where, partition}, stream);
+      [](const Communicator& comm, const OwnedEdges& edges, Placement where,
+         const MaybePartition& partition, const Stream& stream) {
+        return join_edges(comm, edges.view(), {where, partition}, stream);
       },
-      "comm"_a, "src"_a, "dst"_a, "num_nodes"_a.none(), "where"_a, "partition"_a.none(), "stream"_a,
-      WithoutGil());
+      "comm"_a, "edges"_a, "where"_a, "partition"_a.none(), "stream"_a, WithoutGil());
 }
 
 }  // namespace hopstore::bindings

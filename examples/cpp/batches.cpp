@@ -30,17 +30,17 @@ int run() {
   const std::uint64_t seed = 42;
   const std::uint64_t epoch = 0;
   const hs::Array order = hs::epoch_order(kNodes, seed, epoch);
-  hs::Pipeline pipeline({.graph = graph, .fanouts = {3, 2}, .node_tables = {x}});
+  hs::Pipeline pipeline({.sampler = hs::Sampler(graph, {3, 2}), .node_tables = {{x}}});
   std::int64_t next = 0;
   while (next < kNodes || pipeline.pending() > 0) {
     for (; next < kNodes && !pipeline.full(); next += kBatchSize) {
-      pipeline.submit(order.rows(next, next + kBatchSize),
+      pipeline.submit({order.rows(next, next + kBatchSize)},
                       hs::batch_seed(seed, epoch, next / kBatchSize));
     }
     const hs::Batch batch = pipeline.next();
-    const auto nodes = batch.sample.nodes.values<const std::int64_t>();
+    const auto nodes = batch.sample.nodes[0].ids.values<const std::int64_t>();
     const auto rows = batch.node_rows[0].values<const float>();
-    std::cout << nodes.size() << " nodes, " << batch.sample.edge_ids.size() << " edges\n";
+    std::cout << nodes.size() << " nodes, " << batch.sample.edges[0].ids.size() << " edges\n";
     if (rows[0] != static_cast<float>(nodes[0])) return 1;
   }
   return 0;

@@ -12,6 +12,7 @@
 #include "hopstore/loader.h"
 #include "hopstore/region.h"
 #include "hopstore/sample.h"
+#include "hopstore/sampler.h"
 #include "hopstore/sharding.h"
 #include "hopstore/stream.h"
 #include "hopstore/system.h"

@@ -1,35 +1,39 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "hopstore/array.h"
-#include "hopstore/graph.h"
-#include "hopstore/sample.h"
+#include "hopstore/sampler.h"
 #include "hopstore/table.h"
 
 namespace hopstore {
 
+/// A table with a row for each node, or each edge id, of one type.
+struct TypedTable {
+  Table table;
+  std::size_t type = 0;
+};
+
 /// What a batch is made of.
 struct BatchSpec {
-  Graph graph;
-  std::vector<std::int64_t> fanouts;
-  bool replace = false;
-  std::vector<Table> node_tables = {};  ///< Each has a row per node.
-  std::vector<Table> edge_tables = {};  ///< Each has a row per edge id.
-  DType index_dtype = DType::kInt64;    ///< Of the sample's `nodes` and `edges`: int32 or int64.
-  /// Where batches go. For a GPU, it samples if it can read the graph, and else the CPU does. For
-  /// the CPU, the graph and tables must be in host memory.
+  Sampler sampler;
+  std::vector<TypedTable> node_tables = {};
+  std::vector<TypedTable> edge_tables = {};
+  DType index_dtype = DType::kInt64;  ///< Of the sample's arrays but edge ids: int32 or int64.
+  /// Where batches go. For a GPU, it samples if it can read the graphs, and else the CPU does. For
+  /// the CPU, the graphs and tables must be in host memory.
   Device device = {};
 };
 
 struct Batch {
-  Sample sample;
-  std::vector<Array> node_rows;  ///< Of each node table, the rows `sample.nodes`.
-  std::vector<Array> edge_rows;  ///< Of each edge table, the rows `sample.edge_ids`.
+  TypedSample sample;
+  std::vector<Array> node_rows;  ///< Of each node table, the rows of its type's sampled nodes.
+  std::vector<Array> edge_rows;  ///< Likewise.
   double sample_seconds = 0;
   double gather_seconds = 0;
   double copy_seconds = 0;  ///< Between the host and a GPU.
@@ -43,7 +47,7 @@ struct Batch {
 [[nodiscard]] Array epoch_order(std::int64_t count, std::uint64_t seed, std::uint64_t epoch);
 
 /// Samples from `seeds` and gathers, at once and with the thread pool's help. Thread-safe.
-[[nodiscard]] Batch make_batch(const BatchSpec& spec, const ArrayView& seeds, std::uint64_t seed,
+[[nodiscard]] Batch make_batch(const BatchSpec& spec, const Seeds& seeds, std::uint64_t seed,
                                const Stream& stream = {});
 
 struct PipelineOptions {
@@ -74,7 +78,7 @@ class Pipeline {
 
   /// Queues a batch and returns at once. Copies `seeds`, which must be on the host.
   /// @throws std::out_of_range if a seed is not a node.
-  void submit(const ArrayView& seeds, std::uint64_t seed);
+  void submit(const Seeds& seeds, std::uint64_t seed);
 
   /// The batches that were submitted and not yet taken.
   [[nodiscard]] std::int64_t pending() const;

@@ -52,5 +52,7 @@ struct ShardOptions {
 [[nodiscard]] Graph join_edges(const Communicator& comm, const ArrayView& src, const ArrayView& dst,
                                std::optional<std::int64_t> num_nodes = std::nullopt,
                                const ShardOptions& options = {}, const Stream& stream = {});
+[[nodiscard]] Graph join_edges(const Communicator& comm, const EdgeList& edges,
+                               const ShardOptions& options = {}, const Stream& stream = {});
 
 }  // namespace hopstore

@@ -96,4 +96,19 @@ HOPSTORE_KERNEL constexpr std::int64_t round_up(std::int64_t value, std::int64_t
   return ceil_div(value, step) * step;
 }
 
+/// The first index in [0, count) for which `reached` holds, or `count`. Once true, it must stay so.
+template <typename Reached>
+HOPSTORE_KERNEL std::int64_t first_index(std::int64_t count, const Reached& reached) {
+  std::int64_t low = 0;
+  while (low < count) {
+    const std::int64_t middle = low + ((count - low) / 2);
+    if (reached(middle)) {
+      count = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
 }  // namespace hopstore

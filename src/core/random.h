@@ -26,11 +26,20 @@ class RandomStream {
     return mix(key_ + ((draw + 1) * 0x9E3779B97F4A7C15ULL));
   }
 
+  /// 64 random bits, at a third of the cost of `bits`.
+  [[nodiscard]] HOPSTORE_KERNEL std::uint64_t word(std::int64_t draw) const {
+    const std::uint64_t a = key_ + (static_cast<std::uint64_t>(draw) * 0xA0761D6478BD642FULL);
+    return multiply_fold(a, a ^ 0xE7037ED1A0B428DBULL);
+  }
+
   /// Uniform on [0, limit). All 64 bits are scaled, so no value's chance is off by more than 2^-64.
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t below(std::int64_t limit, std::int64_t draw) const {
-    const std::uint64_t a = key_ + (static_cast<std::uint64_t>(draw) * 0xA0761D6478BD642FULL);
-    const std::uint64_t word = multiply_fold(a, a ^ 0xE7037ED1A0B428DBULL);
-    return static_cast<std::int64_t>(multiply_high(word, static_cast<std::uint64_t>(limit)));
+    return static_cast<std::int64_t>(multiply_high(word(draw), static_cast<std::uint64_t>(limit)));
+  }
+
+  /// Uniform on (0, 1).
+  [[nodiscard]] HOPSTORE_KERNEL double fraction(std::int64_t draw) const {
+    return static_cast<double>(static_cast<std::int64_t>(word(draw) >> 11) | 1) * 0x1p-53;
   }
 
  private:

@@ -113,8 +113,9 @@ template <typename Index, typename EdgeId>
 class Sorter {
  public:
   Sorter(const IdReader& src, const IdReader& dst, const Buckets& buckets, std::int64_t* indptr,
-         const Table& indices, const Table& edge_ids)
+         const Table& indices, const Table& edge_ids, std::int64_t num_sources)
       : src_(src),
+        num_sources_(num_sources),
         dst_(dst),
         buckets_(buckets),
         indptr_(indptr),
@@ -137,7 +138,7 @@ class Sorter {
     std::array<std::int64_t, IdReader::kBlock> sources{};
     dst_.for_each_block(begin, end, buckets_.num_nodes,
                         [&](std::int64_t first, std::span<std::int64_t> nodes) {
-                          src_.read(first, {sources.data(), nodes.size()}, buckets_.num_nodes);
+                          src_.read(first, {sources.data(), nodes.size()}, num_sources_);
                           for (std::int64_t i = 0; i < std::ssize(nodes); ++i) {
                             visit(first + i, sources[i], nodes[i]);
                           }
@@ -219,6 +220,7 @@ class Sorter {
   }
 
   const IdReader& src_;
+  std::int64_t num_sources_;
   const IdReader& dst_;
   const Buckets& buckets_;
   std::int64_t* indptr_;
@@ -244,24 +246,27 @@ Table store_ids(std::string_view op, const IdReader& ids, std::int64_t limit, DT
   return table;
 }
 
-CscTables build_csc(const IdReader& src, const IdReader& dst, std::int64_t num_nodes,
-                    const BuildOptions& options) {
+GraphTables build_csc(const IdReader& src, const IdReader& dst, std::int64_t num_nodes,
+                      const BuildOptions& options) {
   const Table indptr = shared_table(kOp, {num_nodes + 1}, DType::kInt64);
   const auto offsets = indptr.whole().values<std::int64_t>();
   offsets.back() = dst.size();
   const Buckets buckets = count_buckets(dst, num_nodes);
+  const std::int64_t num_sources = options.num_sources.value_or(num_nodes);
   if (buckets.sorted) {
     offsets_of_sorted(dst, buckets, offsets.data());
-    return {indptr, store_ids(kOp, src, num_nodes, options.index_dtype), std::nullopt};
+    return {indptr, store_ids(kOp, src, num_sources, options.index_dtype), std::nullopt,
+            num_sources};
   }
   const Table indices = shared_table(kOp, {dst.size()}, options.index_dtype);
   const Table edge_ids = shared_table(kOp, {dst.size()}, options.edge_id_dtype);
   visit_id_type(options.index_dtype == DType::kInt64, [&]<typename Index>(Index) {
     visit_id_type(options.edge_id_dtype == DType::kInt64, [&]<typename EdgeId>(EdgeId) {
-      Sorter<Index, EdgeId>(src, dst, buckets, offsets.data(), indices, edge_ids).run();
+      Sorter<Index, EdgeId>(src, dst, buckets, offsets.data(), indices, edge_ids, num_sources)
+          .run();
     });
   });
-  return {indptr, indices, edge_ids};
+  return {indptr, indices, edge_ids, num_sources};
 }
 
 }  // namespace hopstore

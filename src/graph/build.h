@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "hopstore/table.h"
+#include "hopstore/graph.h"
 #include "memory/gpu_queue.h"
 #include "table/ids.h"
 
@@ -17,26 +17,20 @@ inline constexpr std::int64_t kMaxNodes = std::int64_t{1} << 56;
   return count <= std::int64_t{1} << 32 ? DType::kUInt32 : DType::kInt64;
 }
 
-struct CscTables {
-  Table indptr;
-  Table indices;
-  std::optional<Table> edge_ids;
-};
-
 struct BuildOptions {
   DType index_dtype;    ///< Of `indices`.
   DType edge_id_dtype;  ///< Of `edge_ids`.
+  std::optional<std::int64_t> num_sources = std::nullopt;
 };
 
 /// Sorts edges by destination, stably and in parallel. The readers are of one length.
 /// @throws std::out_of_range if an id is not below `num_nodes`.
-[[nodiscard]] CscTables build_csc(const IdReader& src, const IdReader& dst, std::int64_t num_nodes,
-                                  const BuildOptions& options);
+[[nodiscard]] GraphTables build_csc(const IdReader& src, const IdReader& dst,
+                                    std::int64_t num_nodes, const BuildOptions& options);
 
-/// The same on the GPU that the edges are on, with the narrowest dtypes. `num_nodes` defaults to
-/// the largest id plus one.
-[[nodiscard]] CscTables build_csc(gpu::Queue& queue, const ArrayView& src, const ArrayView& dst,
-                                  std::optional<std::int64_t> num_nodes);
+/// The same on the GPU that the edges are on, with the narrowest dtypes. It ignores weights and
+/// times.
+[[nodiscard]] GraphTables build_csc(gpu::Queue& queue, const EdgeList& list);
 
 /// Checks that `ids` are below `limit`, and stores them in shared memory as `dtype`.
 [[nodiscard]] Table store_ids(std::string_view op, const IdReader& ids, std::int64_t limit,

@@ -8,18 +8,23 @@
 
 namespace hopstore {
 
-CscTables build_csc(gpu::Queue& queue, const ArrayView& src, const ArrayView& dst,
-                    std::optional<std::int64_t> num_nodes) {
-  const std::int64_t limit = num_nodes.value_or(kMaxNodes);
+GraphTables build_csc(gpu::Queue& queue, const EdgeList& list) {
+  const ArrayView& src = list.src;
+  const ArrayView& dst = list.dst;
+  const std::int64_t limit = list.num_nodes.value_or(kMaxNodes);
   const gpu::IdSummary destinations = checked_summary(queue, "dst", dst, limit);
-  const gpu::IdSummary sources = checked_summary(queue, "src", src, limit);
-  const std::int64_t nodes = num_nodes.value_or(std::max(sources.count, destinations.count));
+  const gpu::IdSummary sources =
+      checked_summary(queue, "src", src, list.num_sources.value_or(limit));
+  const std::int64_t nodes =
+      list.num_nodes.value_or(std::max(list.num_sources ? 0 : sources.count, destinations.count));
+  const std::int64_t num_sources = list.num_sources.value_or(nodes);
   const std::int64_t edges = dst.shape[0];
   const auto column = [&](std::int64_t rows, DType dtype) {
     return new_table(queue.op(), {rows}, dtype, {queue.device()});
   };
 
-  CscTables csc{column(nodes + 1, DType::kInt64), column(edges, id_dtype(nodes)), std::nullopt};
+  GraphTables csc{column(nodes + 1, DType::kInt64), column(edges, id_dtype(num_sources)),
+                  std::nullopt, num_sources};
   if (destinations.sorted) {
     gpu::find_offsets(queue, dst, csc.indptr.whole());
     gpu::copy_array(queue, src, csc.indices.whole());

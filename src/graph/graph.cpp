@@ -9,7 +9,9 @@
 #include "core/message.h"
 #include "core/parallel.h"
 #include "graph/build.h"
+#include "graph/host_graph.h"
 #include "graph/internal.h"
+#include "graph/values.h"
 #include "hopstore/error.h"
 #include "kernels/cpu/move_rows.h"
 #include "kernels/rows.h"
@@ -34,16 +36,33 @@ std::int64_t id_count(const IdReader& ids) {
   return std::ranges::max(counts);
 }
 
-void require_column(std::string_view op, std::string_view name, const Table& table,
-                    bool may_be_narrow) {
+void require_column(std::string_view op, std::string_view name, const Table& table, DType dtype,
+                    std::optional<DType> narrow = std::nullopt) {
   if (table.shape().size() != 1) {
     throw std::invalid_argument(
         message(op, "Expected ", name, " to be 1-D, got shape ", describe(table.shape()), "."));
   }
-  if (table.dtype() != DType::kInt64 && !(may_be_narrow && table.dtype() == DType::kUInt32)) {
-    throw TypeError(message(op, "Expected ", name, " to be ", may_be_narrow ? "uint32 or " : "",
-                            "int64, got ", table.dtype(), "."));
+  if (table.dtype() != dtype && table.dtype() != narrow) {
+    throw TypeError(message(op, "Expected ", name, " to be ", narrow ? name_of(*narrow) : "",
+                            narrow ? " or " : "", dtype, ", got ", table.dtype(), "."));
   }
+}
+
+/// For the tables that kernels read through a plain pointer.
+void require_array(std::string_view op, std::string_view name, const std::optional<Table>& table,
+                   DType dtype, std::optional<DType> narrow = std::nullopt) {
+  if (!table) return;
+  require_column(op, name, *table, dtype, narrow);
+  if (!table->is_flat() || !table->whole().is_dense()) {
+    throw std::invalid_argument(
+        message(op, "Expected ", name, " to be one dense array, got one with parts or gaps."));
+  }
+  require_aligned(op, table->whole());
+}
+
+void require_count(std::string_view op, std::string_view name, std::optional<std::int64_t> count) {
+  if (!count || in_range(*count, kMaxNodes + 1)) return;
+  throw std::invalid_argument(message(op, "Expected ", name, " in [0, 2^56], got ", *count, "."));
 }
 
 void require_ends(std::string_view op, const Table& indptr, std::int64_t num_edges) {
@@ -75,52 +94,87 @@ void require_never_decreasing(std::string_view op, const Table& indptr) {
   });
 }
 
+void require_rising_times(std::string_view op, const HostGraph& graph, const std::int64_t* times) {
+  graph.for_each_run([&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t node = begin; node < end; ++node) {
+      const auto [first, degree] = graph.edges_of(node);
+      const std::int64_t* stray = std::is_sorted_until(times + first, times + first + degree);
+      if (stray == times + first + degree) continue;
+      throw std::invalid_argument(message(op, "Expected times never to fall within a node, got ",
+                                          *stray, " after ", stray[-1], " at position ",
+                                          stray - times, "."));
+    }
+  });
+}
+
 template <typename ViewOf>
 GraphView view_by(const Graph& graph, const ViewOf& view_of) {
-  const std::optional<Table>& edge_ids = graph.edge_ids();
-  return {
-      .indptr = view_of(graph.indptr()),
-      .indices = view_of(graph.indices()),
-      .edge_ids = edge_ids ? view_of(*edge_ids) : TableView{},
-      .wide_indices = graph.indices().dtype() == DType::kInt64,
-      .wide_edge_ids = edge_ids && edge_ids->dtype() == DType::kInt64,
-      .num_sources = graph.num_nodes(),
+  const GraphTables& tables = graph.tables();
+  const auto data_of = [&](const std::optional<Table>& table) -> const void* {
+    return table ? flat_rows(view_of(*table)).data : nullptr;
   };
+  return {
+      .indptr = view_of(tables.indptr),
+      .indices = view_of(tables.indices),
+      .edge_ids = tables.edge_ids ? view_of(*tables.edge_ids) : TableView{},
+      .wide_indices = tables.indices.dtype() == DType::kInt64,
+      .wide_edge_ids = tables.edge_ids && tables.edge_ids->dtype() == DType::kInt64,
+      .num_sources = graph.num_sources(),
+      .times = static_cast<const std::int64_t*>(data_of(tables.times)),
+      .weights = {data_of(tables.weights),
+                  tables.weights && tables.weights->dtype() == DType::kFloat64,
+                  static_cast<const std::uint64_t*>(data_of(tables.aliases)),
+                  static_cast<const std::uint32_t*>(data_of(tables.positives))},
+  };
+}
+
+GraphTables sort_edges(std::string_view op, const EdgeList& edges, const Stream& stream) {
+  if (edges.dst.device.is_gpu()) {
+    gpu::Queue queue(op, edges.dst.device, stream);
+    return build_csc(queue, edges);
+  }
+  const IdReader sources(op, "src", edges.src);
+  const IdReader destinations(op, "dst", edges.dst);
+  const std::int64_t nodes =
+      edges.num_nodes ? *edges.num_nodes
+                      : std::max(edges.num_sources ? 0 : id_count(sources), id_count(destinations));
+  const std::int64_t num_sources = edges.num_sources.value_or(nodes);
+  return build_csc(sources, destinations, nodes,
+                   {id_dtype(num_sources), id_dtype(sources.size()), num_sources});
 }
 
 }  // namespace
 
-Graph::Graph(Table indptr, Table indices, std::optional<Table> edge_ids)
-    : indptr_(std::move(indptr)), indices_(std::move(indices)), edge_ids_(std::move(edge_ids)) {}
+std::int64_t count_edges(std::string_view op, const EdgeList& edges) {
+  const std::int64_t count = count_ids(op, "src", edges.src);
+  if (count != count_ids(op, "dst", edges.dst)) {
+    throw std::invalid_argument(message(op, "Expected src and dst of one length, got ", count,
+                                        " and ", edges.dst.shape[0], "."));
+  }
+  if (edges.weights) require_one_each({op, "weight", "edge", count}, *edges.weights);
+  if (edges.times) require_one_each({op, "time", "edge", count}, *edges.times);
+  return count;
+}
 
 Graph Graph::from_edges(const ArrayView& src, const ArrayView& dst,
                         std::optional<std::int64_t> num_nodes, const Stream& stream) {
+  return from_edges(EdgeList{src, dst, num_nodes}, stream);
+}
+
+Graph Graph::from_edges(const EdgeList& edges, const Stream& stream) {
   constexpr std::string_view kOp = "Graph.from_edges";
-  const std::int64_t edges = count_ids(kOp, "src", src);
-  if (edges != count_ids(kOp, "dst", dst)) {
-    throw std::invalid_argument(message(kOp, "Expected src and dst of one length, got ", edges,
-                                        " and ", dst.shape[0], "."));
-  }
-  if (src.device != dst.device) {
+  count_edges(kOp, edges);
+  if (edges.src.device != edges.dst.device) {
     throw std::invalid_argument(message(kOp, "Expected src and dst on one device, got ",
-                                        name_of(src.device), " and ", name_of(dst.device), "."));
+                                        name_of(edges.src.device), " and ",
+                                        name_of(edges.dst.device), "."));
   }
-  if (num_nodes && !in_range(*num_nodes, kMaxNodes + 1)) {
-    throw std::invalid_argument(
-        message(kOp, "Expected num_nodes in [0, 2^56], got ", *num_nodes, "."));
-  }
-  if (dst.device.is_gpu()) {
-    gpu::Queue queue(kOp, dst.device, stream);
-    auto [indptr, indices, edge_ids] = build_csc(queue, src, dst, num_nodes);
-    return {std::move(indptr), std::move(indices), std::move(edge_ids)};
-  }
-  const IdReader sources(kOp, "src", src);
-  const IdReader destinations(kOp, "dst", dst);
-  const std::int64_t nodes =
-      num_nodes ? *num_nodes : std::max(id_count(sources), id_count(destinations));
-  auto [indptr, indices, edge_ids] =
-      build_csc(sources, destinations, nodes, {id_dtype(nodes), id_dtype(sources.size())});
-  return {std::move(indptr), std::move(indices), std::move(edge_ids)};
+  require_count(kOp, "num_nodes", edges.num_nodes);
+  require_count(kOp, "num_sources", edges.num_sources);
+  Graph graph(sort_edges(kOp, edges, stream));
+  if (edges.times) graph = hopstore::with_times(kOp, "time", graph, *edges.times, false, stream);
+  if (edges.weights) graph = hopstore::with_weights(kOp, "weight", graph, *edges.weights, stream);
+  return graph;
 }
 
 Graph Graph::from_csc(const ArrayView& indptr, const ArrayView& indices, const Stream& stream) {
@@ -135,34 +189,69 @@ Graph Graph::from_csc(const ArrayView& indptr, const ArrayView& indices, const S
   cpu::copy(indptr, offsets.whole());
   require_never_decreasing(kOp, offsets);
   require_ends(kOp, offsets, sources.size());
-  return {offsets, store_ids(kOp, sources, nodes, id_dtype(nodes)), std::nullopt};
+  return Graph({offsets, store_ids(kOp, sources, nodes, id_dtype(nodes))});
 }
 
 Graph Graph::from_tables(Table indptr, Table indices, std::optional<Table> edge_ids) {
+  return from_tables({std::move(indptr), std::move(indices), std::move(edge_ids)});
+}
+
+Graph Graph::from_tables(GraphTables tables) {
   constexpr std::string_view kOp = "Graph.from_tables";
-  require_column(kOp, "indptr", indptr, false);
-  require_column(kOp, "indices", indices, true);
-  if (edge_ids) {
-    require_column(kOp, "edge_ids", *edge_ids, true);
-    if (edge_ids->num_rows() != indices.num_rows()) {
-      throw std::invalid_argument(message(kOp, "Expected edge_ids to have one entry per edge (",
-                                          indices.num_rows(), "), got ", edge_ids->num_rows(),
-                                          "."));
-    }
+  require_column(kOp, "indptr", tables.indptr, DType::kInt64);
+  require_column(kOp, "indices", tables.indices, DType::kInt64, DType::kUInt32);
+  if (tables.edge_ids)
+    require_column(kOp, "edge_ids", *tables.edge_ids, DType::kInt64, DType::kUInt32);
+  require_array(kOp, "times", tables.times, DType::kInt64);
+  require_array(kOp, "weights", tables.weights, DType::kFloat64, DType::kFloat32);
+  require_array(kOp, "aliases", tables.aliases, DType::kUInt64);
+  require_array(kOp, "positives", tables.positives, DType::kUInt32);
+  require_count(kOp, "num_sources", tables.num_sources);
+  if (tables.weights.has_value() != tables.aliases.has_value() ||
+      (tables.positives && !tables.weights)) {
+    throw std::invalid_argument(message(
+        kOp,
+        "Expected weights with the tables that with_weights derives from them, got only some."));
   }
-  for (const Table& table : {indices, edge_ids.value_or(indices)}) {
-    if (table.placement() == indptr.placement()) continue;
+  const auto require_placed = [&](const Table& table) {
+    if (table.placement() == tables.indptr.placement()) return;
     throw std::invalid_argument(message(kOp, "Expected tables of one placement, got ",
-                                        name_of(indptr.placement()), " and ",
+                                        name_of(tables.indptr.placement()), " and ",
                                         name_of(table.placement()), "."));
-  }
-  require_ends(kOp, indptr, indices.num_rows());
-  return {std::move(indptr), std::move(indices), std::move(edge_ids)};
+  };
+  require_placed(tables.indices);
+  for_each_optional_table(tables, [&](const std::optional<Table>& table, std::string_view name) {
+    if (!table) return;
+    const bool of_nodes = &table == &tables.positives;
+    const std::int64_t rows = of_nodes ? tables.indptr.num_rows() - 1 : tables.indices.num_rows();
+    if (table->num_rows() != rows) {
+      throw std::invalid_argument(message(kOp, "Expected ", name, " to have one entry per ",
+                                          of_nodes ? "node (" : "edge (", rows, "), got ",
+                                          table->num_rows(), "."));
+    }
+    require_placed(*table);
+  });
+  require_ends(kOp, tables.indptr, tables.indices.num_rows());
+  return Graph(std::move(tables));
 }
 
 Graph Graph::to(Placement where, const Stream& stream) const {
-  return {indptr_.to(where, stream), indices_.to(where, stream),
-          edge_ids_ ? std::optional(edge_ids_->to(where, stream)) : std::nullopt};
+  GraphTables moved = tables_;
+  moved.indptr = indptr().to(where, stream);
+  moved.indices = indices().to(where, stream);
+  for_each_optional_table(moved, [&](std::optional<Table>& table, std::string_view /*name*/) {
+    if (table) table = table->to(where, stream);
+  });
+  return Graph(std::move(moved));
+}
+
+Graph edges_on_host(const Graph& graph, const Stream& stream) {
+  if (!graph.placement().device.is_gpu()) return graph;
+  const auto copy = [&](const Table& table) { return table.to(Placement::host(), stream); };
+  const std::optional<Table>& edge_ids = graph.edge_ids();
+  return Graph::from_tables({copy(graph.indptr()), copy(graph.indices()),
+                             edge_ids ? std::optional(copy(*edge_ids)) : std::nullopt,
+                             graph.num_sources()});
 }
 
 GraphView Graph::view() const {
@@ -176,17 +265,19 @@ GraphView gpu_view(std::string_view op, const Graph& graph) {
 void Graph::validate() const {
   constexpr std::string_view kOp = "Graph.validate";
   if (placement().device.is_gpu()) return to(Placement::host()).validate();
-  require_never_decreasing(kOp, indptr_);
-  require_ends(kOp, indptr_, num_edges());
-  for (const Table::Part& part : indices_.parts()) {
+  require_never_decreasing(kOp, indptr());
+  require_ends(kOp, indptr(), num_edges());
+  if (tables_.times) require_rising_times(kOp, HostGraph(*this), view().times);
+  for (const Table::Part& part : indices().parts()) {
     const IdReader sources(kOp, "indices", part.rows);
     parallel_blocks(sources.size(), kTask, [&](std::int64_t begin, std::int64_t end) {
-      sources.for_each_block(begin, end, num_nodes(), [](std::int64_t, std::span<std::int64_t>) {});
+      sources.for_each_block(begin, end, num_sources(),
+                             [](std::int64_t, std::span<std::int64_t>) {});
     });
   }
-  if (!edge_ids_) return;
+  if (!tables_.edge_ids) return;
   RepeatCheck repeats(kOp, "edge_ids", num_edges());
-  for (const Table::Part& part : edge_ids_->parts()) {
+  for (const Table::Part& part : tables_.edge_ids->parts()) {
     const IdReader ids(kOp, "edge_ids", part.rows);
     ids.for_each_block(0, ids.size(), num_edges(),
                        [&](std::int64_t, std::span<std::int64_t> block) { repeats.add(block); });

@@ -3,47 +3,43 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <string>
 
 #include "comm/internal.h"
 #include "core/message.h"
-#include "table/ids.h"
+#include "graph/internal.h"
 
 namespace hopstore {
 namespace {
 
 using Offsets = std::vector<std::int64_t>;
 
-/// Where the ranks' rows of `indptr` start, and their edges.
+/// Where the ranks' nodes start, and their edges.
 struct Cuts {
-  Offsets indptr;
+  Offsets nodes;
   Offsets edges;
 };
 
 Cuts cuts_of(std::string_view op, const Communicator& comm, const Graph& graph,
              const ShardOptions& options, const Stream& stream) {
   Cuts cuts{partition_offsets(op, options.partition, graph.num_nodes(), comm.size()), {}};
-  const Array edges = graph.indptr().gather(cuts.indptr, std::nullopt, stream);
+  const Array edges = graph.indptr().gather(cuts.nodes, std::nullopt, stream);
   cuts.edges.assign(edges.values<std::int64_t>().begin(), edges.values<std::int64_t>().end());
   if (!std::ranges::is_sorted(cuts.edges)) {
     throw std::invalid_argument(message(op, "Expected indptr never to decrease, got ",
-                                        describe(cuts.edges), " at ", describe(cuts.indptr), "."));
+                                        describe(cuts.edges), " at ", describe(cuts.nodes), "."));
   }
-  ++cuts.indptr.back();
   return cuts;
-}
-
-template <typename Make>
-Graph map_tables(const Graph& graph, const Cuts& cuts, const Make& make) {
-  Table indptr = make(graph.indptr(), cuts.indptr);
-  Table indices = make(graph.indices(), cuts.edges);
-  std::optional<Table> edge_ids = graph.edge_ids();
-  if (edge_ids) edge_ids = make(*edge_ids, cuts.edges);
-  return Graph::from_tables(std::move(indptr), std::move(indices), std::move(edge_ids));
 }
 
 Graph copy_to_ranks(std::string_view op, const Communicator& comm, const Graph& graph,
                     const ShardOptions& options, const Stream& stream) {
-  comm.require_same(op, "graph", graph.edge_ids() ? "one with edge ids" : "one without edge ids");
+  GraphTables tables = graph.tables();
+  std::string kind = "one from " + std::to_string(graph.num_sources()) + " sources";
+  for_each_optional_table(tables, [&](const std::optional<Table>& table, std::string_view name) {
+    if (table) kind.append(", with ").append(name);
+  });
+  comm.require_same(op, "graph", kind);
   const auto copy = [&](const Table& table, const Offsets& offsets) {
     Partition partition;
     for (std::size_t i = 1; i < offsets.size(); ++i)
@@ -52,33 +48,50 @@ Graph copy_to_ranks(std::string_view op, const Communicator& comm, const Graph& 
     comm.barrier(op);
     return shards;
   };
-  return map_tables(graph, cuts_of(op, comm, graph, options, stream), copy);
+  const Cuts cuts = cuts_of(op, comm, graph, options, stream);
+  Offsets with_end = cuts.nodes;
+  ++with_end.back();
+  tables.indptr = copy(tables.indptr, with_end);
+  tables.indices = copy(tables.indices, cuts.edges);
+  for_each_optional_table(tables, [&](std::optional<Table>& table, std::string_view /*name*/) {
+    if (table) table = copy(*table, &table == &tables.positives ? cuts.nodes : cuts.edges);
+  });
+  return Graph::from_tables(std::move(tables));
 }
 
 /// Builds on rank 0, and maps the result on every rank.
-Graph build_once(std::string_view op, const Communicator& comm, const ArrayView& src,
-                 const ArrayView& dst, std::optional<std::int64_t> num_nodes,
+Graph build_once(std::string_view op, const Communicator& comm, EdgeList edges,
                  const Stream& stream) {
-  if (count_ids(op, "src", src) != count_ids(op, "dst", dst)) {
-    throw std::invalid_argument(message(op, "Expected src and dst of one length, got ",
-                                        src.shape[0], " and ", dst.shape[0], "."));
-  }
-  comm.require_same(op, "num_nodes", num_nodes ? std::to_string(*num_nodes) : "none");
-  const Table sources = join_on_ranks(op, comm, src, {}, stream);
-  const Table destinations = join_on_ranks(op, comm, dst, {}, stream);
+  count_edges(op, edges);
+  const auto text = [](std::optional<std::int64_t> count) {
+    return count ? std::to_string(*count) : "none";
+  };
+  comm.require_same(op, "num_nodes", text(edges.num_nodes));
+  comm.require_same(op, "num_sources", text(edges.num_sources));
+  comm.require_same(op, "weight", edges.weights ? "an array" : "none");
+  comm.require_same(op, "time", edges.times ? "an array" : "none");
+  std::vector<Table> joined;
+  const auto join = [&](ArrayView& array) {
+    array = joined.emplace_back(join_on_ranks(op, comm, array, {}, stream)).whole();
+  };
+  join(edges.src);
+  join(edges.dst);
+  if (edges.weights) join(*edges.weights);
+  if (edges.times) join(*edges.times);
   comm.barrier(op);
-  std::optional<Table> indptr;
-  std::optional<Table> indices;
-  std::optional<Table> edge_ids;
-  if (comm.rank() == 0) {
-    const Graph graph = Graph::from_edges(sources.whole(), destinations.whole(), num_nodes);
-    indptr = graph.indptr();
-    indices = graph.indices();
-    edge_ids = graph.edge_ids();
+
+  // The other ranks' tables stand in until they are replaced.
+  const bool builds = comm.rank() == 0;
+  GraphTables tables =
+      builds ? Graph::from_edges(edges).tables() : GraphTables{joined[0], joined[0]};
+  tables.num_sources = edges.num_sources;
+  for (Table* table : {&tables.indptr, &tables.indices}) {
+    *table = share_column(op, comm, builds ? std::optional(*table) : std::nullopt).value_or(*table);
   }
-  for (auto* column : {&indptr, &indices, &edge_ids}) *column = share_column(op, comm, *column);
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-  return Graph::from_tables(*indptr, *indices, edge_ids);
+  for_each_optional_table(tables, [&](std::optional<Table>& table, std::string_view /*name*/) {
+    table = share_column(op, comm, table);
+  });
+  return Graph::from_tables(std::move(tables));
 }
 
 }  // namespace
@@ -92,9 +105,14 @@ Graph shard(const Communicator& comm, const Graph& graph, const ShardOptions& op
 Graph join_edges(const Communicator& comm, const ArrayView& src, const ArrayView& dst,
                  std::optional<std::int64_t> num_nodes, const ShardOptions& options,
                  const Stream& stream) {
+  return join_edges(comm, EdgeList{src, dst, num_nodes}, options, stream);
+}
+
+Graph join_edges(const Communicator& comm, const EdgeList& edges, const ShardOptions& options,
+                 const Stream& stream) {
   constexpr std::string_view kOp = "Graph.from_edges";
   return made_together(comm, kOp, [&] {
-    const Graph graph = build_once(kOp, comm, src, dst, num_nodes, stream);
+    const Graph graph = build_once(kOp, comm, edges, stream);
     // The copy also moves each rank's part near to it.
     return copy_to_ranks(kOp, comm, graph, options, stream);
   });

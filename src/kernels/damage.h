@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "core/message.h"
+#include "kernels/atomics.h"
 
 namespace hopstore {
 
@@ -25,5 +26,30 @@ template <typename... Parts>
                                       std::int64_t position) {
   throw_damaged("expected ", name, " in [0, ", limit, "), got ", id, " at position ", position);
 }
+
+/// One of the faults that kernels which cannot throw have found in a graph. It starts zeroed.
+struct Damage {
+  enum Kind : std::uint8_t { kNone, kIndptr, kIndices, kEdgeIds };
+
+  Atom kind;
+  std::int64_t limit;
+  std::int64_t where;
+  std::int64_t value;
+  std::int64_t next_value;
+
+  HOPSTORE_KERNEL void report(const Damage& found) {
+    if (atomic_swap_if(&kind, kNone, found.kind) != kNone) return;
+    limit = found.limit;
+    where = found.where;
+    value = found.value;
+    next_value = found.next_value;
+  }
+
+  /// For a copy on the host.
+  void require_none() const {
+    if (kind == kIndptr) throw_bad_range(limit, value, next_value, where);
+    if (kind != kNone) throw_bad_id(kind == kIndices ? "indices" : "edge_ids", limit, value, where);
+  }
+};
 
 }  // namespace hopstore

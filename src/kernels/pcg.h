@@ -5,25 +5,9 @@
 
 #include "core/portable.h"
 #include "kernels/convert.h"
+#include "kernels/log2.h"
 
 namespace hopstore {
-
-/// log2(1 + x) for a float x in [-1, 0], from basic operations alone, so that every backend rounds
-/// it alike. It sums the series of 2 atanh(s), where (1 + s) / (1 - s) is within [0.7, 1.4].
-HOPSTORE_KERNEL float log2_of_one_plus(double x) {
-  if (x <= -1) return same_bits<float>(0xFF800000U);
-  int exponent = 0;
-  if (x < -0.25) {
-    double rest = 1 + x;  // Exact.
-    for (; rest < 0.7; --exponent) rest *= 2;
-    x = rest - 1;
-  }
-  const double s = x / (2 + x);
-  double sum = 0;
-  HOPSTORE_UNROLL
-  for (int k = 21; k > 0; k -= 2) sum = (sum * (s * s)) + (1.0 / k);
-  return static_cast<float>(exponent + (s * sum * 2.8853900817779268));  // 2 / ln 2
-}
 
 class Pcg {
  public:
@@ -57,9 +41,9 @@ class Pcg {
     double distance = static_cast<float>(0.5 + (static_cast<double>(bits32() >> 8) * 0x1p-25));
     std::uint64_t word = bits64();
     for (; word == 0; word = bits64()) distance *= 0x1p-64;
-    return log2_of_one_plus(
+    return static_cast<float>(log2_of_one_plus(
         -distance *
-        same_bits<double>(static_cast<std::uint64_t>(1023 - leading_zeros(word)) << 52));
+        same_bits<double>(static_cast<std::uint64_t>(1023 - leading_zeros(word)) << 52)));
   }
 
  private:

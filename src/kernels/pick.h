@@ -1,8 +1,14 @@
 // The pick step of a hop, for one request: a node and its position in the frontier.
 //
-// A picker is a small value with `count(edges)`, the number of edges that it will take, and
-// `pick(edges, position, out, scratch)`, which writes their positions in the graph's arrays. Its
-// result depends on nothing else, so it can run on any thread, device or host that has the node.
+// A picker is a small value. Its result depends on nothing but the request, so it can run on any
+// thread, device or host that has the node. It has:
+//
+//   Request               An `EdgeRange`, or a type derived from it.
+//   open(node, request)   Completes a request whose range is set.
+//   count(request)        How many edges it will take.
+//   takes_all(request)    Whether those are `request.position(i)` for each i below the count.
+//   scratch_words()       How much scratch `pick` needs for each of them.
+//   pick(request, position, out, scratch)   Writes their positions in the graph's arrays.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +22,8 @@ namespace hopstore {
 struct EdgeRange {
   std::int64_t begin;
   std::int64_t degree;
+
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t position(std::int64_t i) const { return begin + i; }
 };
 
 /// Reads a node's range, and returns whether it lies within the graph's `num_edges`.
@@ -29,26 +37,76 @@ HOPSTORE_KERNEL bool read_edge_range(const Rows& indptr, std::int64_t node, std:
   return sound;
 }
 
+/// Cuts a range whose `times` never decrease down to the edges that are no later than `limit`, by
+/// a binary search that a backend may interleave with others.
+struct TimeSearch {
+  std::int64_t low;
+  std::int64_t left;  ///< The search is over at 0, and the range then ends at `low`.
+
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t probe() const { return low + (left >> 1); }
+
+  HOPSTORE_KERNEL void step(const std::int64_t* times, std::int64_t limit) {
+    const std::int64_t in_time = times[probe()] <= limit ? 1 : 0;
+    low += -in_time & ((left >> 1) + 1);
+    left = (left - in_time) >> 1;
+  }
+};
+
+/// A set of edges' positions, by open addressing in twice as many slots as it will hold.
+class EdgeSet {
+ public:
+  HOPSTORE_KERNEL EdgeSet(std::int64_t* slots, std::int64_t size) : slots_(slots), size_(size) {
+    for (std::int64_t slot = 0; slot < size; ++slot) slots[slot] = -1;
+  }
+
+  /// Returns whether the edge is new.
+  HOPSTORE_KERNEL bool insert(std::int64_t edge) const {
+    std::int64_t* slot = find(edge);
+    const bool is_new = *slot < 0;
+    *slot = edge;
+    return is_new;
+  }
+
+  [[nodiscard]] HOPSTORE_KERNEL bool has(std::int64_t edge) const { return *find(edge) >= 0; }
+
+ private:
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t* find(std::int64_t edge) const {
+    std::int64_t slot = hash_slot(edge, size_);
+    while (slots_[slot] >= 0 && slots_[slot] != edge) slot = slot + 1 < size_ ? slot + 1 : 0;
+    return slots_ + slot;
+  }
+
+  std::int64_t* slots_;
+  std::int64_t size_;
+};
+
 struct UniformPicker {
+  using Request = EdgeRange;
+
   /// Up to this many picks, comparing with all earlier ones beats a hash set.
   static constexpr std::int64_t kMaxScan = 64;
 
   std::int64_t fanout;
   bool replace;
-  RandomStream stream;  ///< Of this hop and edge type.
+  RandomStream stream;       ///< Of this hop and edge type.
+  bool only_latest = false;  ///< Whether to pick among the last `fanout` edges alone.
+
+  HOPSTORE_KERNEL void open(std::int64_t /*node*/, EdgeRange& edges) const {
+    if (only_latest && fanout >= 0 && edges.degree > fanout) {
+      edges = {edges.begin + edges.degree - fanout, fanout};
+    }
+  }
 
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t count(EdgeRange edges) const {
     return takes_all(edges) ? edges.degree : fanout;
   }
 
-  /// Whether `pick` would write all of the edges, in order.
   [[nodiscard]] HOPSTORE_KERNEL bool takes_all(EdgeRange edges) const {
     return fanout < 0 || edges.degree <= (replace ? 0 : fanout);
   }
 
-  /// How many words of scratch `pick` needs: at most twice `count`.
-  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_size(EdgeRange edges) const {
-    return replace || fanout <= kMaxScan || takes_all(edges) ? 0 : 2 * fanout;
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_words() const {
+    return replace || fanout <= kMaxScan ? 0 : 2;
   }
 
   HOPSTORE_KERNEL void pick(EdgeRange edges, std::int64_t position, std::int64_t* out,
@@ -65,7 +123,6 @@ struct UniformPicker {
     } else if (fanout <= kMaxScan) {
       floyd<false>(edges, random, out, scratch);
     } else {
-      for (std::int64_t slot = 0; slot < 2 * fanout; ++slot) scratch[slot] = -1;
       floyd<true>(edges, random, out, scratch);
     }
   }
@@ -76,29 +133,21 @@ struct UniformPicker {
   /// if that edge is taken, edge `top` stands in, which no earlier draw could reach.
   template <bool kHashed>
   HOPSTORE_KERNEL void floyd(EdgeRange edges, RandomStream random, std::int64_t* out,
-                             std::int64_t* set) const {
+                             std::int64_t* scratch) const {
     const std::int64_t picks = fanout;
+    const EdgeSet set(scratch, kHashed ? 2 * picks : 0);
     for (std::int64_t i = 0; i < picks; ++i) {
       const std::int64_t top = edges.degree - picks + i;
       const std::int64_t drawn = edges.begin + random.below(top + 1, i);
       bool taken = false;
       if constexpr (kHashed) {
-        taken = !insert(set, drawn);
-        if (taken) insert(set, edges.begin + top);
+        taken = !set.insert(drawn);
+        if (taken) set.insert(edges.begin + top);
       } else {
         for (std::int64_t j = 0; j < i; ++j) taken |= out[j] == drawn;
       }
       out[i] = taken ? edges.begin + top : drawn;
     }
-  }
-
-  /// Adds to an open-addressing set of `2 * fanout` slots, and returns whether the edge is new.
-  HOPSTORE_KERNEL bool insert(std::int64_t* set, std::int64_t edge) const {
-    std::int64_t slot = hash_slot(edge, 2 * fanout);
-    while (set[slot] >= 0 && set[slot] != edge) slot = slot + 1 < 2 * fanout ? slot + 1 : 0;
-    const bool is_new = set[slot] < 0;
-    set[slot] = edge;
-    return is_new;
   }
 };
 
@@ -106,13 +155,15 @@ struct UniformPicker {
 /// compile time: the picks stay in registers and no loop's exit is mispredicted.
 template <int kFanout>
 struct UnrolledPicker {
+  using Request = EdgeRange;
+
   RandomStream stream;
 
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t count(EdgeRange edges) const {
     return edges.degree < kFanout ? edges.degree : kFanout;
   }
 
-  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_size(EdgeRange /*edges*/) const { return 0; }
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_words() const { return 0; }
 
   HOPSTORE_KERNEL void pick(EdgeRange edges, std::int64_t position, std::int64_t* out,
                             std::int64_t* /*scratch*/) const {

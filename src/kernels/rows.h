@@ -44,6 +44,36 @@ struct SegmentedRows {
   return {table.segments->data, table.segments->row_stride};
 }
 
+/// Finds rows of either kind. A branch that all threads take alike costs less than twice the code.
+class RowFinder {
+ public:
+  RowFinder() = default;
+  explicit RowFinder(FlatRows flat) : flat_(flat) {}
+
+  /// The segment of a flat table is read here, on the host. Those of any other, and its row map,
+  /// are read by the kernel.
+  explicit RowFinder(const TableView& table) {
+    if (is_flat(table)) {
+      flat_ = flat_rows(table);
+    } else {
+      segmented_ = {table};
+    }
+  }
+
+  /// Null unless the table is flat.
+  [[nodiscard]] const FlatRows* flat() const {
+    return segmented_.table.num_segments == 0 ? &flat_ : nullptr;
+  }
+
+  HOPSTORE_KERNEL Aligned operator()(std::int64_t row) const {
+    return {segmented_.table.num_segments == 0 ? flat_(row) : segmented_(row)};
+  }
+
+ private:
+  FlatRows flat_;
+  SegmentedRows segmented_;
+};
+
 /// Calls `visit` with the faster finder that suits the table.
 template <typename Visit>
 void visit_rows(const TableView& table, const Visit& visit) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "kernels/cheapest.h"
 #include "kernels/pcg.h"
 #include "kernels/pick.h"
 #include "kernels/rows.h"
@@ -12,12 +13,16 @@
 namespace hopstore {
 
 struct WholeGraphPicker {
+  using Request = EdgeRange;
+
   std::int64_t fanout = 0;  ///< 0 or less takes all.
   std::uint64_t seed = 0;
   /// With data, the picks are by weight. The first then is -1 minus the position of the first
   /// weight that is negative or NaN, if there is one.
   FlatRows weights;
   bool wide_weights = false;
+
+  HOPSTORE_KERNEL void open(std::int64_t /*node*/, EdgeRange& /*edges*/) const {}
 
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t count(EdgeRange edges) const {
     return takes_all(edges) ? edges.degree : fanout;
@@ -27,9 +32,7 @@ struct WholeGraphPicker {
     return fanout <= 0 || edges.degree <= fanout;
   }
 
-  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_size(EdgeRange edges) const {
-    return takes_all(edges) ? 0 : 2 * fanout;
-  }
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t scratch_words() const { return fanout > 0 ? 2 : 0; }
 
   HOPSTORE_KERNEL void pick(EdgeRange edges, std::int64_t position, std::int64_t* out,
                             std::int64_t* scratch) const {
@@ -37,7 +40,7 @@ struct WholeGraphPicker {
     if (takes_all(edges)) {
       for (std::int64_t i = 0; i < edges.degree; ++i) out[i] = i;
     } else if (weights.data != nullptr) {
-      bad = by_weight(edges, position, Best{scratch, out});
+      bad = by_weight(edges, position, Cheapest{scratch, out});
     } else if (fanout <= kMaxShuffle) {
       shuffle(edges.degree, position, out, scratch);
     } else {
@@ -98,37 +101,10 @@ struct WholeGraphPicker {
     });
   }
 
-  /// A binary heap of edges, with the worst on top: the highest cost, and then the latest.
-  struct Best {
-    std::int64_t* costs;
-    std::int64_t* edges;
-
-    [[nodiscard]] HOPSTORE_KERNEL bool is_worse(std::int64_t at, std::int64_t cost,
-                                                std::int64_t edge) const {
-      return costs[at] != cost ? costs[at] > cost : edges[at] > edge;
-    }
-
-    HOPSTORE_KERNEL void set(std::int64_t at, std::int64_t cost, std::int64_t edge) const {
-      costs[at] = cost;
-      edges[at] = edge;
-    }
-
-    HOPSTORE_KERNEL void replace_top(std::int64_t size, std::int64_t cost,
-                                     std::int64_t edge) const {
-      std::int64_t at = 0;
-      for (std::int64_t child = 1; child < size; at = child, child = (2 * child) + 1) {
-        if (child + 1 < size && is_worse(child + 1, costs[child], edges[child])) ++child;
-        if (!is_worse(child, cost, edge)) break;
-        set(at, costs[child], edges[child]);
-      }
-      set(at, cost, edge);
-    }
-  };
-
   /// Takes the largest keys `log2(uniform) / weight` (Efraimidis and Spirakis, 2006), in falling
   /// order. Returns the first edge whose weight is bad, or -1.
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t by_weight(EdgeRange edges, std::int64_t position,
-                                                       Best best) const {
+                                                       Cheapest best) const {
     constexpr std::int64_t kInfinity = 0x7F800000;
     for (std::int64_t at = 0; at < fanout; ++at) best.set(at, kTooMany, 0);
     std::int64_t bad = -1;

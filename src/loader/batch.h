@@ -1,59 +1,80 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "hopstore/loader.h"
-#include "memory/gpu_queue.h"
 
 namespace hopstore {
 
 /// @throws std::invalid_argument or TypeError if the tables, the dtype or the device do not suit
-/// the graph.
+/// the sampler.
 void check_spec(const BatchSpec& spec);
 
-/// Whether making a batch leaves the CPU nothing to sample or gather.
+/// Whether making a batch leaves the CPU no hop to sample and nothing to gather.
 [[nodiscard]] bool needs_only_gpu(const BatchSpec& spec);
 
 /// A batch that is not handed over yet, and that remembers how old its rows are.
-///
-/// For a GPU it lies in scratch, so that making it needs nothing of the consumer: neither its
-/// allocator, which may be Python, nor its stream, which may be busy.
 class DraftBatch {
  public:
-  /// Samples and gathers, and is then complete. `spec` must be checked. It must outlive this
-  /// object, as must `stream`, which is for a GPU.
-  DraftBatch(const BatchSpec& spec, const ArrayView& seeds, std::uint64_t seed, void* stream);
+  /// Samples and gathers, and is then complete. `spec` must be checked. It must outlive the result,
+  /// as must `stream`, which is for a GPU.
+  [[nodiscard]] static std::unique_ptr<DraftBatch> make(const BatchSpec& spec, const Seeds& seeds,
+                                                        std::uint64_t seed, void* stream);
+
+  DraftBatch(const DraftBatch&) = delete;
+  DraftBatch& operator=(const DraftBatch&) = delete;
+  virtual ~DraftBatch() = default;
 
   [[nodiscard]] std::int64_t nbytes() const;
 
   /// Reads again the rows of each table that was scattered to since, and gives up the batch.
-  [[nodiscard]] Batch finish(const Stream& stream) &&;
+  [[nodiscard]] virtual Batch finish(const Stream& stream) = 0;
 
- private:
-  /// Ids of the sample, as int64, wherever they have been needed so far.
-  struct Ids {
-    Array on_host;
-    Array on_gpu;
-  };
+ protected:
+  static constexpr std::string_view kOp = "loader";
 
   struct Rows {
     const Table* table = nullptr;
     bool of_edges = false;
+    std::size_t ids = 0;  ///< Which of `id_lists`.
     std::uint64_t version = 0;
-    Array values =
-        {};  // None if the table is wholly on the GPU, where reading ahead gains nothing.
+    Array values = {};
   };
 
-  void sample(gpu::Queue* queue, const ArrayView& seeds, std::uint64_t seed);
-  void gather(gpu::Queue* queue, Rows& rows);
-  [[nodiscard]] Array hand_over(gpu::Queue& queue, const Rows& rows) const;
+  /// Adds the time for which it lives to a total.
+  class Timer {
+   public:
+    explicit Timer(double& seconds) : seconds_(seconds) {}
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+    ~Timer() { seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-  const BatchSpec& spec_;
-  Batch batch_;
-  Ids nodes_;
-  Ids edges_;
-  std::vector<Rows> rows_;
+   private:
+    using Clock = std::chrono::steady_clock;
+
+    double& seconds_;
+    Clock::time_point start_ = Clock::now();
+  };
+
+  explicit DraftBatch(const BatchSpec& batch_spec);
+
+  /// The sample's ids as they are now: of each node type, and then of each edge type.
+  [[nodiscard]] std::vector<Array> id_lists() const;
+
+  void hand_over(const Rows& rows, Array values);
+
+  const BatchSpec& spec;
+  Batch batch;
+  std::vector<Rows> all_rows;
 };
+
+[[nodiscard]] std::unique_ptr<DraftBatch> draft_for_cpu(const BatchSpec& spec, const Seeds& seeds,
+                                                        std::uint64_t seed);
+[[nodiscard]] std::unique_ptr<DraftBatch> draft_for_gpu(const BatchSpec& spec, const Seeds& seeds,
+                                                        std::uint64_t seed, void* stream);
 
 }  // namespace hopstore

@@ -17,7 +17,7 @@
 #include "hopstore/loader.h"
 #include "hopstore/threads.h"
 #include "loader/batch.h"
-#include "table/ids.h"
+#include "sample/internal.h"
 
 namespace hopstore {
 namespace {
@@ -41,10 +41,10 @@ std::int64_t byte_budget_of(Device device) {
 }
 
 struct Slot {
-  Array seeds;
+  CheckedSeeds seeds;
   std::uint64_t seed = 0;
   bool done = false;
-  std::optional<DraftBatch> batch = std::nullopt;
+  std::unique_ptr<DraftBatch> batch = nullptr;
   std::exception_ptr error = nullptr;
 };
 
@@ -92,7 +92,8 @@ struct Pipeline::State {
       lock.unlock();
       try {
         if (spec.device.is_gpu()) gpu::bind_thread(kOp, spec.device);
-        slot.batch.emplace(spec, slot.seeds, slot.seed, stream);
+        const auto& [nodes, destinations, times] = slot.seeds;
+        slot.batch = DraftBatch::make(spec, {nodes, destinations, times}, slot.seed, stream);
       } catch (...) {
         slot.error = std::current_exception();
       }
@@ -162,11 +163,11 @@ Pipeline::State& Pipeline::state() const {
   return *state_;
 }
 
-void Pipeline::submit(const ArrayView& seeds, std::uint64_t seed) {
+void Pipeline::submit(const Seeds& seeds, std::uint64_t seed) {
   State& s = state();
   if (s.stopping)
     throw std::logic_error(message(kOp, "Expected a running pipeline, got a stopped one."));
-  Array checked = IdReader(kOp, "seeds", seeds).read_all(s.spec.graph.num_nodes());
+  CheckedSeeds checked = SamplerInternals::check(kOp, s.spec.sampler, seeds);
   if (std::ssize(s.threads) < std::min(s.max_threads, pending() + 1)) s.add_thread();
   {
     const std::scoped_lock lock(s.mutex);
@@ -206,7 +207,7 @@ Batch Pipeline::next(const Stream& stream) {
   --s.started;
   lock.unlock();
   if (!slot.batch) std::rethrow_exception(slot.error);
-  return std::move(*slot.batch).finish(stream);
+  return slot.batch->finish(stream);
 }
 
 }  // namespace hopstore

@@ -60,14 +60,32 @@ CpuSampler::CpuSampler(std::vector<NodeTypeInput> node_types, std::size_t num_ed
   }
 }
 
-void CpuSampler::expand(std::size_t index, const EdgeTypeInput& type, const UniformPicker& picker,
-                        bool last) {
-  const Nodes& targets = nodes_[type.dst_type];
+void CpuSampler::plant_trees() {
+  std::int64_t total = 0;
+  for (const Nodes& type : nodes_) total += type.found.size();
+  std::int64_t first = 0;
+  for (Nodes& type : nodes_) {
+    type.found.plant_trees(first, total);
+    first += type.found.size();
+  }
+}
+
+void CpuSampler::expand(const HopStep& step) {
+  const Nodes& targets = nodes_[step.type.dst_type];
+  const std::int64_t begin = targets.frontier_begin;
   const std::int64_t* found = targets.found.nodes();
-  const cpu::Hop hop(type.graph, picker,
-                     {found + targets.frontier_begin, found + targets.frontier_end},
-                     targets.frontier_begin);
-  hop.run(edges_[index].add_hop(hop.num_edges(), last), nodes_[type.src_type].found);
+  const std::int64_t* trees = targets.found.trees();
+  const cpu::Frontier frontier{{found + begin, found + targets.frontier_end},
+                               begin,
+                               trees != nullptr ? trees + begin : nullptr,
+                               step.tree_times};
+  std::visit(
+      [&](const auto& picker) {
+        const cpu::Hop hop(step.type.graph, picker, frontier);
+        hop.run(edges_[step.index].add_hop(hop.num_edges(), step.is_last_hop),
+                nodes_[step.type.src_type].found, targets.found);
+      },
+      step.picker);
 }
 
 void CpuSampler::advance() {
@@ -77,9 +95,15 @@ void CpuSampler::advance() {
   }
 }
 
-TypedSample CpuSampler::finish() && {
+TypedSample CpuSampler::finish(const std::int64_t* labels) && {
   TypedSample sample;
-  for (Nodes& type : nodes_) sample.nodes.push_back({type.found.result(), std::move(type.per_hop)});
+  for (Nodes& type : nodes_) {
+    const std::optional<Array> trees = type.found.result_trees();
+    if (trees && labels != nullptr) {
+      for (std::int64_t& tree : trees->values<std::int64_t>()) tree = labels[tree];
+    }
+    sample.nodes.push_back({type.found.result(), std::move(type.per_hop), trees});
+  }
   for (Edges& type : edges_) sample.edges.push_back(std::move(type).finish());
   return sample;
 }

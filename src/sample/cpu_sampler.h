@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "kernels/cpu/hop.h"
@@ -14,13 +13,17 @@ class CpuSampler {
  public:
   CpuSampler(std::vector<NodeTypeInput> node_types, std::size_t num_edge_types);
 
-  /// Expands the frontier of the type's destinations. `last` says that it is the last hop.
-  void expand(std::size_t index, const EdgeTypeInput& type, const UniformPicker& picker, bool last);
+  /// Makes the batch disjoint, before anything else.
+  void plant_trees();
+
+  /// Expands the frontier of the type's destinations.
+  void expand(const HopStep& step);
 
   /// Makes the nodes that were found since the last call the frontiers.
   void advance();
 
-  [[nodiscard]] TypedSample finish() &&;
+  /// `labels` are those of `Trees`.
+  [[nodiscard]] TypedSample finish(const std::int64_t* labels) &&;
 
  private:
   /// Collects the edges of one type. Their number is only known at the last hop, which as a rule

@@ -19,13 +19,14 @@ class GpuSampler {
   GpuSampler(gpu::Queue& queue, std::vector<NodeTypeInput> node_types, std::size_t num_edge_types,
              std::size_t num_hops);
 
-  void expand(std::size_t index, const EdgeTypeInput& type, const UniformPicker& picker, bool last);
+  void plant_trees();
+  void expand(const HopStep& step);
   void advance();
-  [[nodiscard]] TypedSample finish() &&;
+  [[nodiscard]] TypedSample finish(const std::int64_t* labels) &&;
 
  private:
   struct Nodes {
-    std::int64_t num_nodes = 0;
+    std::int64_t num_keys = 0;  // How many distinct ones there may be.
     gpu::NodeList found;
     std::vector<gpu::Count> ends = {{}};  // 0, and the list's size after the seeds and each hop.
   };
@@ -35,11 +36,16 @@ class GpuSampler {
     gpu::Count count;
   };
 
+  template <typename Picker>
+  void expand_with(const HopStep& step, const Picker& picker);
+
   [[nodiscard]] std::int64_t* new_counter() { return gpu::first(report_) + used_++; }
 
   gpu::Queue& queue_;
   Array report_;  // A `Damage`, and then the counters, so that one copy fetches them all.
   std::int64_t used_;
+  bool is_disjoint_ = false;
+  gpu::Keys keys_;
   std::vector<Nodes> nodes_;
   std::vector<std::vector<HopEdges>> edges_;
 };

@@ -1,40 +1,81 @@
 #include "sample/hops.h"
 
 #include "core/random.h"
+#include "kernels/cpu/subgraph.h"
+#include "kernels/cuda/subgraph.h"
 #include "sample/cpu_sampler.h"
 #include "sample/gpu_sampler.h"
 
 namespace hopstore {
 namespace {
 
-template <typename Sampler>
-TypedSample drive(Sampler sampler, std::span<const EdgeTypeInput> edge_types,
-                  const HopOptions& options) {
-  const RandomStream random(options.seed);
-  sampler.advance();
-  for (std::size_t hop = 0; hop < options.num_hops; ++hop) {
-    for (std::size_t index = 0; index < edge_types.size(); ++index) {
-      const EdgeTypeInput& type = edge_types[index];
-      const UniformPicker picker{type.fanouts[hop], options.replace,
-                                 random.child(hop).child(index)};
-      sampler.expand(index, type, picker, hop + 1 == options.num_hops);
-    }
-    sampler.advance();
+HopStep step_of(const HopPlan& plan, std::size_t hop, std::size_t index) {
+  const SamplerOptions& options = plan.options;
+  const EdgeTypeInput& type = plan.edge_types[index];
+  const std::int64_t* times = type.graph.times != nullptr ? plan.trees.times : nullptr;
+  const UniformPicker uniform{type.fanouts[hop], options.replace,
+                              RandomStream(plan.seed).child(hop).child(index),
+                              times != nullptr && options.strategy == TimeStrategy::kLast};
+  HopStep step{index, type, uniform, times, hop + 1 == options.num_hops};
+  if (options.weighted && type.graph.weights.aliases != nullptr && uniform.fanout > 0) {
+    step.picker = WeightedPicker{uniform.fanout, uniform.replace, uniform.stream,
+                                 type.graph.weights, type.holes};
+  } else if (type.holes.size > 0) {
+    step.picker = SkippingPicker{uniform, type.holes};
   }
-  return std::move(sampler).finish();
+  return step;
+}
+
+template <typename Backend>
+TypedSample drive(Backend batch, const HopPlan& plan) {
+  if (plan.options.disjoint) batch.plant_trees();
+  batch.advance();
+  for (std::size_t hop = 0; hop < plan.options.num_hops; ++hop) {
+    for (std::size_t index = 0; index < plan.edge_types.size(); ++index) {
+      batch.expand(step_of(plan, hop, index));
+    }
+    batch.advance();
+  }
+  return std::move(batch).finish(plan.trees.labels);
+}
+
+template <typename Subgraphs>
+void reshape_by(const Subgraphs& subgraphs, TypedSample& sample, const HopPlan& plan) {
+  const auto replace = [&](std::size_t index, SampledEdges edges) {
+    edges.per_hop = std::move(sample.edges[index].per_hop);
+    sample.edges[index] = std::move(edges);
+  };
+  for (std::size_t index = 0; plan.options.induced && index < plan.edge_types.size(); ++index) {
+    const EdgeTypeInput& type = plan.edge_types[index];
+    replace(index, subgraphs.induce({type.graph, type.holes, sample.nodes[type.src_type].ids,
+                                     sample.nodes[type.dst_type].ids}));
+  }
+  for (const auto& [index, reverse, mutual] : plan.options.mirrors) {
+    const EdgeTypeInput& type = plan.edge_types[index];
+    replace(index, subgraphs.mirror({sample.edges[index], sample.edges[reverse],
+                                     sample.nodes[type.src_type].ids.size(),
+                                     sample.nodes[type.dst_type].ids.size()}));
+    if (mutual && reverse != index) replace(reverse, subgraphs.reversed(sample.edges[index]));
+  }
 }
 
 }  // namespace
 
-TypedSample sample_hops(std::vector<NodeTypeInput> node_types,
-                        std::span<const EdgeTypeInput> edge_types, const HopOptions& options) {
-  return drive(CpuSampler(std::move(node_types), edge_types.size()), edge_types, options);
+TypedSample sample_hops(const HopPlan& plan) {
+  return drive(CpuSampler(plan.node_types, plan.edge_types.size()), plan);
 }
 
-TypedSample sample_hops(gpu::Queue& queue, std::vector<NodeTypeInput> node_types,
-                        std::span<const EdgeTypeInput> edge_types, const HopOptions& options) {
-  return drive(GpuSampler(queue, std::move(node_types), edge_types.size(), options.num_hops),
-               edge_types, options);
+TypedSample sample_hops(gpu::Queue& queue, const HopPlan& plan) {
+  return drive(GpuSampler(queue, plan.node_types, plan.edge_types.size(), plan.options.num_hops),
+               plan);
+}
+
+void reshape(TypedSample& sample, const HopPlan& plan) {
+  reshape_by(cpu::Subgraphs{}, sample, plan);
+}
+
+void reshape(gpu::Queue& queue, TypedSample& sample, const HopPlan& plan) {
+  reshape_by(gpu::Subgraphs{queue}, sample, plan);
 }
 
 }  // namespace hopstore

@@ -1,13 +1,49 @@
 #pragma once
 
-#include "hopstore/sample.h"
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "hopstore/sampler.h"
 #include "memory/gpu_queue.h"
+#include "sample/start.h"
 
 namespace hopstore {
 
-/// `sample_neighbors` on the queue's GPU, which can read `graph`, with the result there wherever
-/// the seeds are.
-[[nodiscard]] Sample sample_on_gpu(gpu::Queue& queue, const Graph& graph, const ArrayView& seeds,
-                                   const SampleOptions& options);
+/// Returns `type`, which is one of a `kind`: "node" or "edge".
+/// @throws std::invalid_argument unless it is below `count`.
+std::size_t checked_type(std::string_view op, std::string_view kind, std::size_t type,
+                         std::size_t count);
+
+/// Calls `visit(array, is_edge_ids)` for each of a sample's arrays that lie on its device.
+template <typename AnySample, typename Visit>
+void for_each_array(AnySample& sample, const Visit& visit) {
+  for (auto& nodes : sample.nodes) {
+    visit(nodes.ids, false);
+    if (nodes.batch) visit(*nodes.batch, false);
+  }
+  for (auto& edges : sample.edges) {
+    visit(edges.ends, false);
+    visit(edges.ids, true);
+  }
+}
+
+/// The steps of `Sampler::sample`.
+struct SamplerInternals {
+  /// @throws std::invalid_argument if the ids are on a GPU.
+  [[nodiscard]] static CheckedSeeds check(std::string_view op, const Sampler& sampler,
+                                          const Seeds& seeds);
+
+  /// The graphs must be in host memory.
+  [[nodiscard]] static TypedSample on_cpu(const Sampler& sampler, const Seeds& seeds,
+                                          std::uint64_t seed, const Stream& stream);
+
+  /// On the queue's GPU, which can read the graphs, with the result there wherever the seeds are.
+  [[nodiscard]] static TypedSample on_gpu(gpu::Queue& queue, const Sampler& sampler,
+                                          const Seeds& seeds, std::uint64_t seed);
+
+  /// Whether the edge ids of a type may be -1, after `mirrors`.
+  [[nodiscard]] static bool loses_edge_ids(const Sampler& sampler, std::size_t edge_type);
+};
 
 }  // namespace hopstore

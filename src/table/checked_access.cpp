@@ -10,7 +10,7 @@ namespace {
 
 gpu::Rows rows_of(const gpu::Queue& queue, const Table& table, const ArrayView& ids) {
   gpu::Rows rows{.layout = table.parts()[0].rows,
-                 .finder = gpu::RowFinder(TableInternals::gpu_view(queue.op(), table)),
+                 .finder = RowFinder(TableInternals::gpu_view(queue.op(), table)),
                  .over_bus = !is_wholly_on_gpu(table),
                  .ids = gpu::first(ids)};
   for (const Table::Part& part : table.parts()) rows.address_bits |= address_bits(part.rows, 1);

@@ -53,7 +53,7 @@ void scatter_checked(const gpu::Queue& queue, const Table& table, const ArrayVie
                      const ArrayView& rows);
 
 struct TableInternals {
-  /// The view for a `gpu::RowFinder`, of a table that GPUs can read.
+  /// The view for a `RowFinder`, of a table that GPUs can read.
   /// @throws std::invalid_argument if its rows are not aligned.
   [[nodiscard]] static TableView gpu_view(std::string_view op, const Table& table);
 };

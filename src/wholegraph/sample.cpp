@@ -71,7 +71,7 @@ Picks pick_on_cpu(std::string_view op, const Csr& graph, const ArrayView& center
   const Array nodes =
       IdReader(op, "the centre nodes", centers).read_all(graph.row_ptr.num_rows() - 1);
   const cpu::Hop hop(without_columns(graph.row_ptr.view(), graph), picker_of(op, graph, options),
-                     nodes.values<const std::int64_t>(), 0);
+                     {nodes.values<const std::int64_t>()});
   require_int32(op, "edges in a sample", hop.num_edges());
   const auto column = [&](std::int64_t size) {
     return hopstore::allocate(op, {size}, DType::kInt64);
@@ -87,15 +87,15 @@ Picks pick_on_gpu(gpu::Queue& queue, const Csr& graph, const ArrayView& centers,
   const std::string_view op = queue.op();
   if (graph.weights) static_cast<void>(TableInternals::gpu_view(op, *graph.weights));  // Pins them.
   GpuIds nodes(queue, "the centre nodes", centers, graph.row_ptr.num_rows() - 1);
-  const Array damage = queue.scratch({sizeof(gpu::Damage)}, DType::kUInt8);
+  const Array damage = queue.scratch({sizeof(Damage)}, DType::kUInt8);
   queue.fill(damage, 0);
   const gpu::Hop hop(queue, without_columns(TableInternals::gpu_view(op, graph.row_ptr), graph),
                      picker_of(op, graph, options),
                      {gpu::first(nodes.array()), {0}, {centers.size()}, centers.size()},
-                     gpu::first<gpu::Damage>(damage));
+                     gpu::first<Damage>(damage));
   const std::int64_t count = *gpu::first(queue.download(hop.num_edges(), true));
   nodes.require_valid();
-  hopstore::load<gpu::Damage>(queue.download(damage, true).data).require_none();
+  hopstore::load<Damage>(queue.download(damage, true).data).require_none();
   require_int32(op, "edges in a sample", count);
 
   const Array all = queue.scratch({3, count});

@@ -1,6 +1,7 @@
 #include "kernels/cpu/hop.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/parallel.h"
 #include "hopstore/buffer_pool.h"
@@ -18,7 +19,8 @@ constexpr std::string_view kOp = "sample";
 // A block's three outputs stay in the level 2 cache from the pick to the fetch.
 constexpr std::int64_t kBlockEdges = 4096;
 
-void read_ranges(const GraphView& graph, std::span<const std::int64_t> nodes, EdgeRange* ranges) {
+template <typename Request>
+void read_ranges(const GraphView& graph, std::span<const std::int64_t> nodes, Request* ranges) {
   visit_rows(graph.indptr, [&, num_edges = graph.indices.num_rows](auto indptr) {
     walk_prefetched<32>(
         nodes, [indptr](std::int64_t node) { return indptr(node); },
@@ -32,17 +34,62 @@ void read_ranges(const GraphView& graph, std::span<const std::int64_t> nodes, Ed
   });
 }
 
+/// Drops the edges that are later than their tree's time. The searches of a group take their steps
+/// in turns, so that their cache misses overlap.
+template <typename Request>
+void cut_at_times(const std::int64_t* times, const std::int64_t* tree_times,
+                  const std::int64_t* trees, std::span<Request> requests) {
+  struct Search {
+    TimeSearch state;
+    std::int64_t limit;
+    EdgeRange* range;
+  };
+  constexpr std::size_t kGroup = 128;
+  std::array<Search, kGroup> searches;  // NOLINT(*-member-init)
+  for (std::size_t next = 0, open = 0; next < requests.size() || open > 0;) {
+    for (; next < requests.size() && open < kGroup; ++next) {
+      EdgeRange& range = requests[next];
+      searches[open] = {{range.begin, range.degree}, tree_times[trees[next]], &range};
+      __builtin_prefetch(times + searches[open].state.probe());
+      open += range.degree > 0 ? 1 : 0;
+    }
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < open; ++i) {
+      Search search = searches[i];
+      search.state.step(times, search.limit);
+      __builtin_prefetch(times + search.state.probe());
+      search.range->degree = search.state.low - search.range->begin;
+      searches[kept] = search;
+      kept += search.state.left > 0 ? 1 : 0;
+    }
+    open = kept;
+  }
+}
+
 /// A stretch of the frontier.
+template <typename Request>
 struct Requests {
-  const EdgeRange* ranges;  // Of the whole frontier.
+  const Request* all;  // Of the whole frontier.
   std::int64_t begin;
   std::int64_t end;
   std::int64_t first;  // The position in the batch of the frontier's first node.
 };
 
+/// Asks for the alias entries that the request's first draws will read.
+HOPSTORE_KERNEL void prefetch_draws(const WeightedPicker& picker, EdgeRange edges,
+                                    std::int64_t position) {
+  const RandomStream random = picker.stream_at(position);
+  const std::int64_t draws = std::min<std::int64_t>(picker.fanout, 32) + 1;
+  for (std::int64_t draw = 0; draw < draws; ++draw) {
+    __builtin_prefetch(picker.entry_of(edges, random, draw), 0, 2);
+  }
+}
+
 /// Writes the picked positions to `out.edge_ids`, and their destinations.
 template <typename Picker>
-HOPSTORE_KERNEL void pick_edges(Picker picker, Requests requests, HopOutput out) {
+HOPSTORE_KERNEL void pick_edges(Picker picker, Requests<typename Picker::Request> requests,
+                                HopOutput out) {
+  constexpr std::int64_t kAhead = 6;
   std::vector<std::int64_t> scratch;
   std::int64_t at = 0;
   for (std::int64_t position = requests.begin; position < requests.end; ++position) {
@@ -50,12 +97,17 @@ HOPSTORE_KERNEL void pick_edges(Picker picker, Requests requests, HopOutput out)
     prefetch_ahead(out.src + at);
     prefetch_ahead(out.dst + at);
     prefetch_ahead(out.edge_ids + at);
-    const EdgeRange edges = requests.ranges[position];
-    if (picker.scratch_size(edges) > std::ssize(scratch))
-      scratch.resize(picker.scratch_size(edges));
-    picker.pick(edges, position, out.edge_ids + at, scratch.data());
-    std::fill_n(out.dst + at, picker.count(edges), requests.first + position);
-    at += picker.count(edges);
+    if constexpr (std::is_same_v<Picker, WeightedPicker>) {
+      const std::int64_t ahead = position + kAhead;
+      if (ahead < requests.end) prefetch_draws(picker, requests.all[ahead], ahead);
+    }
+    const typename Picker::Request request = requests.all[position];
+    const std::int64_t count = picker.count(request);
+    const std::int64_t words = picker.scratch_words() * count;
+    if (words > std::ssize(scratch)) scratch.resize(words);
+    picker.pick(request, position, out.edge_ids + at, scratch.data());
+    std::fill_n(out.dst + at, count, requests.first + position);
+    at += count;
   }
 }
 
@@ -71,8 +123,9 @@ void visit_unrolled(const UniformPicker& picker, const Visit& visit) {
   }
 }
 
-template <typename Visit>
-void visit_unrolled(const WholeGraphPicker& picker, const Visit& visit) {
+template <typename Picker, typename Visit>
+  requires(!std::is_same_v<Picker, UniformPicker>)
+void visit_unrolled(const Picker& picker, const Visit& visit) {
   visit(picker);
 }
 
@@ -103,26 +156,30 @@ void fetch_edges(const GraphView& graph, const HopOutput& out, std::int64_t coun
 }  // namespace
 
 template <typename Picker>
-Hop<Picker>::Hop(const GraphView& graph, const Picker& picker,
-                 std::span<const std::int64_t> frontier, std::int64_t first)
+Hop<Picker>::Hop(const GraphView& graph, const Picker& picker, const Frontier& frontier)
     : graph_(graph),
       picker_(picker),
-      first_(first),
-      size_(std::ssize(frontier)),
-      ranges_(allocate(kOp, {size_, 2}, DType::kInt64)) {
-  const EdgeRange typical{0, ceil_div(graph.indices.num_rows, graph.indptr.num_rows)};
-  block_size_ =
-      std::max<std::int64_t>(1, kBlockEdges / std::max<std::int64_t>(picker.count(typical), 4));
+      first_(frontier.first),
+      size_(std::ssize(frontier.nodes)),
+      requests_(allocate(kOp, {size_, sizeof(Request)}, DType::kUInt8)) {
+  const std::int64_t degree = ceil_div(graph.indices.num_rows, graph.indptr.num_rows);
+  const std::int64_t typical = picker.fanout > 0 ? std::min(picker.fanout, degree) : degree;
+  block_size_ = std::max<std::int64_t>(1, kBlockEdges / std::max<std::int64_t>(typical, 4));
   offsets_.resize(ceil_div(size_, block_size_) + 1);
 
-  auto* ranges = reinterpret_cast<EdgeRange*>(ranges_.data);
+  Request* all = requests();
   parallel_blocks(size_, block_size_ * ceil_div(512, block_size_),
-                  [&](std::int64_t begin, std::int64_t end) {
-                    read_ranges(graph, frontier.subspan(begin, end - begin), ranges + begin);
+                  [&, picker](std::int64_t begin, std::int64_t end) {
+                    read_ranges(graph, frontier.nodes.subspan(begin, end - begin), all + begin);
+                    if (frontier.tree_times != nullptr) {
+                      cut_at_times(graph.times, frontier.tree_times, frontier.trees + begin,
+                                   std::span(all + begin, all + end));
+                    }
                     for (; begin < end; begin += block_size_) {
                       std::int64_t count = 0;
                       for (std::int64_t i = begin; i < std::min(begin + block_size_, end); ++i) {
-                        count += std::min(picker.count(ranges[i]), kTooMany / kBlockEdges);
+                        picker.open(frontier.nodes[i], all[i]);
+                        count += std::min(picker.count(all[i]), kTooMany / kBlockEdges);
                       }
                       offsets_[(begin / block_size_) + 1] = count;
                     }
@@ -136,36 +193,38 @@ template <typename Picker>
 HopOutput Hop<Picker>::pick_block(std::int64_t block, const HopOutput& out) const {
   const std::int64_t at = offsets_[block];
   const HopOutput part{out.src + at, out.dst + at, out.edge_ids + at};
-  const Requests requests{reinterpret_cast<const EdgeRange*>(ranges_.data), block * block_size_,
-                          std::min((block + 1) * block_size_, size_), first_};
+  const Requests<Request> stretch{requests(), block * block_size_,
+                                  std::min((block + 1) * block_size_, size_), first_};
   visit_unrolled(picker_,
-                 [&](auto picker) { run_native([&] { pick_edges(picker, requests, part); }); });
+                 [&](auto picker) { run_native([&] { pick_edges(picker, stretch, part); }); });
   return part;
 }
 
 template <typename Picker>
 void Hop<Picker>::pick(std::int64_t* offsets, std::int64_t* dst, std::int64_t* positions) const {
-  const auto* ranges = reinterpret_cast<const EdgeRange*>(ranges_.data);
   offsets[0] = 0;
-  for (std::int64_t i = 0; i < size_; ++i) offsets[i + 1] = offsets[i] + picker_.count(ranges[i]);
+  for (std::int64_t i = 0; i < size_; ++i)
+    offsets[i + 1] = offsets[i] + picker_.count(requests()[i]);
   parallel_for(std::ssize(offsets_) - 1,
                [&](std::int64_t block) { pick_block(block, {positions, dst, positions}); });
 }
 
 template <typename Picker>
-void Hop<Picker>::run(const HopOutput& out, Relabeller& sources) const {
+void Hop<Picker>::run(const HopOutput& out, Relabeller& sources, const Relabeller& targets) const {
   if (num_edges() == 0) return;
   parallel_ordered(
       std::ssize(offsets_) - 1,
       [&](std::int64_t block) {
         fetch_edges(graph_, pick_block(block, out), offsets_[block + 1] - offsets_[block]);
       },
-      [&] { sources.start({out.src, out.src + num_edges()}); },
+      [&] { sources.start({out.src, out.src + num_edges()}, {out.dst, &targets}); },
       [&](std::int64_t block) { sources.advance(offsets_[block + 1]); });
   sources.finish();
 }
 
 template class Hop<UniformPicker>;
+template class Hop<SkippingPicker>;
+template class Hop<WeightedPicker>;
 template class Hop<WholeGraphPicker>;
 
 }  // namespace hopstore::cpu

@@ -11,7 +11,9 @@
 #include "hopstore/array.h"
 #include "hopstore/graph.h"
 #include "kernels/cpu/relabel.h"
+#include "kernels/holes.h"
 #include "kernels/pick.h"
+#include "kernels/weighted_pick.h"
 #include "kernels/wholegraph_pick.h"
 
 namespace hopstore::cpu {
@@ -23,24 +25,35 @@ struct HopOutput {
   std::int64_t* edge_ids;
 };
 
+/// The nodes that a hop expands, which must be in its graph.
+struct Frontier {
+  std::span<const std::int64_t> nodes;
+  std::int64_t first = 0;                    ///< The position of the first in the batch.
+  const std::int64_t* trees = nullptr;       ///< In a disjoint batch, the tree of each.
+  const std::int64_t* tree_times = nullptr;  ///< If given, each tree's limit on `graph.times`.
+};
+
 template <typename Picker>
 class Hop {
  public:
-  /// Finds out how many edges the picker takes for `frontier`, whose nodes must be in `graph`.
-  /// `first` is the position of its first node in the batch.
-  Hop(const GraphView& graph, const Picker& picker, std::span<const std::int64_t> frontier,
-      std::int64_t first);
+  /// Finds out how many edges the picker takes.
+  Hop(const GraphView& graph, const Picker& picker, const Frontier& frontier);
 
   [[nodiscard]] std::int64_t num_edges() const { return offsets_.back(); }
 
-  /// Picks, fetches and relabels `num_edges()` edges. `sources` learns the new nodes.
-  void run(const HopOutput& out, Relabeller& sources) const;
+  /// Picks, fetches and relabels `num_edges()` edges. `sources` learns the new nodes, and
+  /// `targets`, which may be the same, holds the frontier.
+  void run(const HopOutput& out, Relabeller& sources, const Relabeller& targets) const;
 
   /// Only picks, so of the graph's `indices` it needs just their number. `offsets` [frontier + 1]
   /// gets where each request's edges start, and each edge its destination and position.
   void pick(std::int64_t* offsets, std::int64_t* dst, std::int64_t* positions) const;
 
  private:
+  using Request = typename Picker::Request;
+
+  [[nodiscard]] Request* requests() const { return reinterpret_cast<Request*>(requests_.data); }
+
   /// Returns the block's part of `out`.
   HopOutput pick_block(std::int64_t block, const HopOutput& out) const;
 
@@ -49,11 +62,13 @@ class Hop {
   std::int64_t first_;
   std::int64_t size_;
   std::int64_t block_size_;
-  Array ranges_;                       // [frontier] EdgeRange
+  Array requests_;
   std::vector<std::int64_t> offsets_;  // [blocks + 1] The first edge of each block.
 };
 
 extern template class Hop<UniformPicker>;
+extern template class Hop<SkippingPicker>;
+extern template class Hop<WeightedPicker>;
 extern template class Hop<WholeGraphPicker>;
 
 }  // namespace hopstore::cpu

@@ -91,7 +91,8 @@ void find_offsets(const Queue& queue, const ArrayView& sorted_dst, const ArrayVi
 
 void sort_edges(const Queue& queue, const ArrayView& src, const ArrayView& dst,
                 const ArrayView& indptr, const ArrayView& indices, const ArrayView& edge_ids) {
-  if (indices.dtype == DType::kUInt32 && edge_ids.dtype == DType::kUInt32) {
+  if (indices.dtype == DType::kUInt32 && edge_ids.dtype == DType::kUInt32 &&
+      indptr.size() <= std::int64_t{1} << 32) {
     sort_as<std::uint32_t>(queue, src, dst, indptr, indices, edge_ids);
   } else {
     sort_as<std::uint64_t>(queue, src, dst, indptr, indices, edge_ids);

@@ -3,41 +3,36 @@
 #include "kernels/cuda/hop.h"
 
 #include "kernels/cuda/launch.h"
-#include "kernels/damage.h"
-#include "kernels/fetch.h"
 
 namespace hopstore::gpu {
 namespace {
 
-HOPSTORE_KERNEL void report(Damage* damage, const Damage& found) {
-  if (atomic_swap_if(&damage->kind, Damage::kNone, found.kind) != Damage::kNone) return;
-  damage->limit = found.limit;
-  damage->where = found.where;
-  damage->value = found.value;
-  damage->next_value = found.next_value;
-}
-
 /// Runs for [0, bound], so that the scan's last entry is the total.
 template <typename Picker>
 struct CountEdges {
-  RowFinder indptr;
-  std::int64_t num_edges = 0;
+  GraphReader graph;
+  const std::int64_t* times = nullptr;
   Picker picker;
   Frontier frontier;
-  EdgeRange* ranges = nullptr;
+  typename Picker::Request* requests = nullptr;
   std::int64_t* counts = nullptr;
-  Damage* damage = nullptr;
 
   HOPSTORE_KERNEL void operator()(std::int64_t i) const {
     const std::int64_t position = frontier.begin() + i;
-    const std::int64_t node = position < frontier.end() ? frontier.nodes[position] : -1;
-    EdgeRange range{0, 0};
-    if (node >= 0 && !read_edge_range(indptr, node, num_edges, range)) {
-      report(damage, {Damage::kIndptr, num_edges, node, load<std::int64_t>(indptr(node)),
-                      load<std::int64_t>(indptr(node + 1))});
+    const std::int64_t key = position < frontier.end() ? frontier.nodes[position] : -1;
+    const std::int64_t node = frontier.keys.id(key);
+    typename Picker::Request request{};
+    EdgeRange& range = request;
+    range = graph.edges_of(node);
+    if (frontier.tree_times != nullptr && range.degree > 0) {
+      const std::int64_t limit = frontier.tree_times[frontier.keys.tree(key)];
+      TimeSearch search{range.begin, range.degree};
+      while (search.left > 0) search.step(times, limit);
+      range.degree = search.low - range.begin;
     }
-    if (i < frontier.bound) ranges[i] = range;
-    const std::int64_t count = picker.count(range);
+    picker.open(node, request);
+    if (i < frontier.bound) requests[i] = request;
+    const std::int64_t count = picker.count(request);
     counts[i] = count < kTooMany ? count : kTooMany;
   }
 };
@@ -45,40 +40,18 @@ struct CountEdges {
 template <typename Picker>
 struct PickEdges {
   Picker picker;
-  const EdgeRange* ranges;
+  const typename Picker::Request* requests;
   const std::int64_t* offsets;
   std::int64_t num_requests;
   std::int64_t* picks;
-  std::int64_t* scratch;  // Null, or two words for each edge.
+  std::int64_t* scratch;
   std::int64_t* total;
 
   HOPSTORE_KERNEL void operator()(std::int64_t i) const {
     if (i == 0) *total = offsets[num_requests];
-    if (picker.takes_all(ranges[i])) return;
-    picker.pick(ranges[i], i, picks + offsets[i],
-                scratch != nullptr ? scratch + (2 * offsets[i]) : nullptr);
-  }
-};
-
-/// A graph's `indices` or `edge_ids`.
-struct Column {
-  RowFinder rows;
-  bool present;
-  bool wide;
-  std::int64_t limit;
-  Damage::Kind kind;
-
-  Column(const TableView& table, bool is_wide, std::int64_t id_limit, Damage::Kind fault)
-      : rows(table), present(table.num_segments > 0), wide(is_wide), limit(id_limit), kind(fault) {}
-
-  /// The id at `position`, or -1 if it is damaged. Without the column, that is the position.
-  HOPSTORE_KERNEL std::int64_t fetch(std::int64_t position, Damage* damage) const {
-    if (!present) return position;
-    std::int64_t id = 0;
-    const bool sound = wide ? fetch_id<std::int64_t>(rows, position, limit, id)
-                            : fetch_id<std::uint32_t>(rows, position, limit, id);
-    if (!sound) report(damage, {kind, limit, position, id, 0});
-    return sound ? id : -1;
+    const typename Picker::Request request = requests[i];
+    if (picker.takes_all(request)) return;
+    picker.pick(request, i, picks + offsets[i], scratch + (picker.scratch_words() * offsets[i]));
   }
 };
 
@@ -95,26 +68,50 @@ EdgeArrays arrays_of(const ArrayView& edges) {
 
 template <typename Picker>
 struct FetchEdges {
-  Column indices;
-  Column edge_ids;
+  GraphReader graph;
   Picker picker;
   Frontier frontier;
-  const EdgeRange* ranges = nullptr;
+  const typename Picker::Request* requests = nullptr;
   const std::int64_t* offsets = nullptr;
   EdgeArrays out = {};  // `ids` holds the picks.
-  Damage* damage = nullptr;
 
   HOPSTORE_KERNEL void operator()(std::int64_t edge) const {
     if (edge >= offsets[frontier.bound]) return;
     const std::int64_t i =
         first_index(frontier.bound, [&](std::int64_t k) { return offsets[k + 1] > edge; });
-    const EdgeRange range = ranges[i];
+    const typename Picker::Request request = requests[i];
     const std::int64_t position =
-        picker.takes_all(range) ? range.begin + (edge - offsets[i]) : out.ids[edge];
-    const std::int64_t source = indices.fetch(position, damage);
-    out.ids[edge] = edge_ids.fetch(position, damage);
-    out.src[edge] = source;
-    out.dst[edge] = frontier.begin() + i;
+        picker.takes_all(request) ? request.position(edge - offsets[i]) : out.ids[edge];
+    const std::int64_t target = frontier.begin() + i;
+    const std::int64_t source = graph.source(position);
+    out.ids[edge] = graph.edge_id(position);
+    out.src[edge] = frontier.keys.key(frontier.keys.tree(frontier.nodes[target]), source);
+    out.dst[edge] = target;
+  }
+};
+
+struct PlantTrees {
+  const std::int64_t* seeds;
+  Keys keys;
+  std::int64_t first_tree;
+  std::int64_t* out;
+
+  HOPSTORE_KERNEL void operator()(std::int64_t i) const {
+    out[i] = keys.key(first_tree + i, seeds[i]);
+  }
+};
+
+struct SplitKeys {
+  const std::int64_t* listed;
+  Keys keys;
+  const std::int64_t* labels;
+  std::int64_t* ids;
+  std::int64_t* trees;
+
+  HOPSTORE_KERNEL void operator()(std::int64_t i) const {
+    const std::int64_t key = listed[i];
+    ids[i] = keys.id(key);
+    trees[i] = labels != nullptr ? labels[keys.tree(key)] : keys.tree(key);
   }
 };
 
@@ -134,24 +131,18 @@ struct AppendEdges {
 
 }  // namespace
 
-void Damage::require_none() const {
-  if (kind == kIndptr) throw_bad_range(limit, value, next_value, where);
-  if (kind != kNone) throw_bad_id(kind == kIndices ? "indices" : "edge_ids", limit, value, where);
-}
-
 template <typename Picker>
 Hop<Picker>::Hop(const Queue& queue, const GraphView& graph, const Picker& picker,
                  const Frontier& frontier, Damage* damage)
     : queue_(queue),
-      graph_(graph),
+      graph_(graph, damage),
       picker_(picker),
       frontier_(frontier),
-      damage_(damage),
-      ranges_(queue.scratch({frontier.bound, 2})),
+      requests_(queue.scratch({frontier.bound, sizeof(typename Picker::Request)}, DType::kUInt8)),
       offsets_(queue.scratch({frontier.bound + 1})) {
   for_each(queue, frontier.bound + 1,
-           CountEdges<Picker>{RowFinder(graph.indptr), graph.indices.num_rows, picker, frontier,
-                              first<EdgeRange>(ranges_), first(offsets_), damage});
+           CountEdges<Picker>{graph_, graph.times, picker, frontier,
+                              first<typename Picker::Request>(requests_), first(offsets_)});
   exclusive_sum(queue, first(offsets_), first(offsets_), frontier.bound + 1);
 }
 
@@ -163,22 +154,31 @@ ArrayView Hop<Picker>::num_edges() const {
 template <typename Picker>
 void Hop<Picker>::run(const ArrayView& edges, std::int64_t* count) const {
   const std::int64_t bound = edges.shape[1];
-  const std::int64_t all = graph_.indices.num_rows;
   const EdgeArrays out = arrays_of(edges);
-  const auto* ranges = first<EdgeRange>(ranges_);
-  const Array scratch = picker_.scratch_size({0, all}) > 0 ? queue_.scratch({2, bound}) : Array();
+  const auto* requests = first<typename Picker::Request>(requests_);
+  const std::int64_t words = picker_.scratch_words();
+  const Array scratch = words > 0 ? queue_.scratch({words, bound}) : Array();
   for_each(queue_, frontier_.bound,
-           PickEdges<Picker>{picker_, ranges, first(offsets_), frontier_.bound, out.ids,
+           PickEdges<Picker>{picker_, requests, first(offsets_), frontier_.bound, out.ids,
                              first(scratch), count});
-  const Column indices(graph_.indices, graph_.wide_indices, graph_.num_sources, Damage::kIndices);
-  const Column edge_ids(graph_.edge_ids, graph_.wide_edge_ids, all, Damage::kEdgeIds);
   for_each(queue_, bound,
-           FetchEdges<Picker>{indices, edge_ids, picker_, frontier_, ranges, first(offsets_), out,
-                              damage_});
+           FetchEdges<Picker>{graph_, picker_, frontier_, requests, first(offsets_), out});
 }
 
 template class Hop<UniformPicker>;
+template class Hop<SkippingPicker>;
+template class Hop<WeightedPicker>;
 template class Hop<WholeGraphPicker>;
+
+void plant_trees(const Queue& queue, const ArrayView& seeds, Keys keys, std::int64_t first_tree,
+                 const ArrayView& out) {
+  for_each(queue, seeds.size(), PlantTrees{first(seeds), keys, first_tree, first(out)});
+}
+
+void split_keys(const Queue& queue, const std::int64_t* listed, Keys keys,
+                const std::int64_t* labels, const ArrayView& ids, const ArrayView& trees) {
+  for_each(queue, ids.size(), SplitKeys{listed, keys, labels, first(ids), first(trees)});
+}
 
 void append_edges(const Queue& queue, const ArrayView& edges, std::int64_t count,
                   const ArrayView& ends, const ArrayView& ids, std::int64_t at) {

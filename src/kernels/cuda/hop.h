@@ -6,11 +6,30 @@
 #include "hopstore/array.h"
 #include "hopstore/graph.h"
 #include "kernels/cuda/views.h"
+#include "kernels/damage.h"
+#include "kernels/graph_reader.h"
+#include "kernels/holes.h"
 #include "kernels/pick.h"
+#include "kernels/weighted_pick.h"
 #include "kernels/wholegraph_pick.h"
 #include "memory/gpu_queue.h"
 
 namespace hopstore::gpu {
+
+/// How a batch lists a node: in a disjoint one, with the number of its tree above its id.
+struct Keys {
+  int id_bits = 63;
+
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t key(std::int64_t tree, std::int64_t id) const {
+    return id < 0 ? -1 : (tree << id_bits) | id;
+  }
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t tree(std::int64_t key) const {
+    return key < 0 ? 0 : key >> id_bits;
+  }
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t id(std::int64_t key) const {
+    return key < 0 ? -1 : key - (tree(key) << id_bits);
+  }
+};
 
 /// The nodes at the positions [begin, end) of a batch. A negative one has no edges.
 struct Frontier {
@@ -18,20 +37,8 @@ struct Frontier {
   Count begin;
   Count end;
   std::int64_t bound = 0;  ///< On their number.
-};
-
-/// One of the faults that kernels have found in a graph. It lies on the GPU, zeroed.
-struct Damage {
-  enum Kind : std::uint8_t { kNone, kIndptr, kIndices, kEdgeIds };
-
-  unsigned long long kind;
-  std::int64_t limit;
-  std::int64_t where;
-  std::int64_t value;
-  std::int64_t next_value;
-
-  /// For a copy on the host. Throws what the CPU would.
-  void require_none() const;
+  Keys keys = {};
+  const std::int64_t* tree_times = nullptr;  ///< If given, each tree's limit on `graph.times`.
 };
 
 template <typename Picker>
@@ -47,23 +54,33 @@ class Hop {
   /// [bound + 1] The first edge of each request.
   [[nodiscard]] const Array& offsets() const { return offsets_; }
 
-  /// Queues the pick and fetch. `edges` [3, at least their number] gets their sources (global, and
+  /// Queues the pick and fetch. `edges` [3, at least their number] gets their sources (keys, and
   /// -1 where damaged), destinations (positions) and ids. `*count` gets their number. If the
   /// graph's `indices` have no segments, it only picks, and the sources mean nothing.
   void run(const ArrayView& edges, std::int64_t* count) const;
 
  private:
   const Queue& queue_;
-  GraphView graph_;
+  GraphReader graph_;
   Picker picker_;
   Frontier frontier_;
-  Damage* damage_;
-  Array ranges_;  // [bound] EdgeRange
+  Array requests_;  // [bound] Picker::Request
   Array offsets_;
 };
 
 extern template class Hop<UniformPicker>;
+extern template class Hop<SkippingPicker>;
+extern template class Hop<WeightedPicker>;
 extern template class Hop<WholeGraphPicker>;
+
+/// Queues writing the keys of `seeds`, which are the roots of the trees from `first_tree` on.
+void plant_trees(const Queue& queue, const ArrayView& seeds, Keys keys, std::int64_t first_tree,
+                 const ArrayView& out);
+
+/// Queues splitting the first `ids.size()` keys into `ids` and `trees`. With `labels`, a tree is
+/// written as its label.
+void split_keys(const Queue& queue, const std::int64_t* listed, Keys keys,
+                const std::int64_t* labels, const ArrayView& ids, const ArrayView& trees);
 
 /// Queues copying the first `count` columns of a hop's `edges` to `ends` [2, m] and `ids` [m], from
 /// column `at` on.

@@ -4,9 +4,9 @@
 
 #include "core/device.h"
 #include "core/random.h"
-#include "kernels/cuda/id_map.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/views.h"
+#include "kernels/id_map.h"
 
 namespace hopstore::gpu {
 namespace {

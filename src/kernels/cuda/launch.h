@@ -1,5 +1,5 @@
-// The few ways in which per-item code runs on a GPU. Items never talk to each other but through the
-// atomics below, so they may run in any order, and a test build runs them on the host.
+// The few ways in which per-item code runs on a GPU. Items never talk to each other but through
+// atomics, so they may run in any order, and a test build runs them on the host.
 //
 // Everything here is queued on the stream and returns at once. An empty job queues nothing.
 #pragma once
@@ -9,6 +9,8 @@
 #include <type_traits>
 
 #include "core/portable.h"
+#include "kernels/atomics.h"
+#include "kernels/buffers.h"
 #include "memory/gpu_queue.h"
 
 #ifdef __CUDACC__
@@ -30,13 +32,6 @@ struct CappedSum {
   HOPSTORE_KERNEL std::int64_t operator()(std::int64_t a, std::int64_t b) const {
     return a + b < kTooMany ? a + b : kTooMany;
   }
-};
-
-/// Two arrays of one size, of which `current` holds the data.
-template <typename Word>
-struct Buffers {
-  Word* current;
-  Word* spare;
 };
 
 /// Sorts pairs stably by keys below 2^bits, where `bits` is at least 1. It overwrites all four
@@ -85,46 +80,5 @@ void for_each(const Queue& queue, std::int64_t count, Item item,
 }
 
 #endif
-
-/// The word of CUDA's 64-bit atomics.
-using Atom = unsigned long long;
-
-/// Stores `value` if the word holds `expected`, and returns what it held.
-HOPSTORE_KERNEL Atom atomic_swap_if(Atom* word, Atom expected, Atom value) {
-#ifdef __CUDA_ARCH__
-  return atomicCAS(word, expected, value);
-#else
-  __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-  return expected;
-#endif
-}
-
-HOPSTORE_KERNEL void atomic_min(Atom* word, Atom value) {
-#ifdef __CUDA_ARCH__
-  atomicMin(word, value);
-#else
-  Atom seen = __atomic_load_n(word, __ATOMIC_RELAXED);
-  while (value < seen && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
-                                                      __ATOMIC_RELAXED)) {
-  }
-#endif
-}
-
-/// Stores 1, which many items may do at once. Unlike an atomic, it works on pinned memory.
-HOPSTORE_KERNEL void set_flag(std::int64_t* flag) {
-#ifdef __CUDA_ARCH__
-  *static_cast<volatile std::int64_t*>(flag) = 1;
-#else
-  __atomic_store_n(flag, 1, __ATOMIC_RELAXED);
-#endif
-}
-
-HOPSTORE_KERNEL void atomic_add(Atom* word, Atom value) {
-#ifdef __CUDA_ARCH__
-  atomicAdd(word, value);
-#else
-  __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
-#endif
-}
 
 }  // namespace hopstore::gpu

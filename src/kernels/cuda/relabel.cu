@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/id_map.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/id_map.h"
 
 namespace hopstore::gpu {
 namespace {

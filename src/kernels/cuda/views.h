@@ -20,36 +20,6 @@ struct Count {
   HOPSTORE_KERNEL std::int64_t operator()() const { return exact != nullptr ? *exact : bound; }
 };
 
-/// Finds rows of either kind. A branch that all threads take alike costs less than twice the code.
-class RowFinder {
- public:
-  RowFinder() = default;
-  explicit RowFinder(FlatRows flat) : flat_(flat) {}
-
-  /// The segment of a flat table is read here, on the host. Those of any other, and its row map,
-  /// are read by the kernel.
-  explicit RowFinder(const TableView& table) {
-    if (is_flat(table)) {
-      flat_ = flat_rows(table);
-    } else {
-      segmented_ = {table};
-    }
-  }
-
-  /// Null unless the table is flat.
-  [[nodiscard]] const FlatRows* flat() const {
-    return segmented_.table.num_segments == 0 ? &flat_ : nullptr;
-  }
-
-  HOPSTORE_KERNEL Aligned operator()(std::int64_t row) const {
-    return {segmented_.table.num_segments == 0 ? flat_(row) : segmented_(row)};
-  }
-
- private:
-  FlatRows flat_;
-  SegmentedRows segmented_;
-};
-
 /// Reads a 1-D array of any integer dtype and stride as int64.
 class IdColumn {
  public:
@@ -70,20 +40,5 @@ class IdColumn {
   FlatRows rows_;
   DType dtype_;
 };
-
-/// The first index in [0, count) for which `reached` holds, or `count`. Once true, it must stay so.
-template <typename Reached>
-HOPSTORE_KERNEL std::int64_t first_index(std::int64_t count, const Reached& reached) {
-  std::int64_t low = 0;
-  while (low < count) {
-    const std::int64_t middle = low + ((count - low) / 2);
-    if (reached(middle)) {
-      count = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
-}
 
 }  // namespace hopstore::gpu

@@ -3,9 +3,10 @@
 #include <cstdint>
 
 #include "core/random.h"
-#include "kernels/cuda/launch.h"
+#include "hopstore/array.h"
+#include "kernels/atomics.h"
 
-namespace hopstore::gpu {
+namespace hopstore {
 
 /// A hash table from an id to the least value that any item has offered for it. Which slot an id
 /// gets depends on the order of the items, and that value does not.
@@ -32,6 +33,16 @@ struct IdMap {
   }
 
   // These are for a later kernel than the offers.
+
+  /// The id's least value, or -1 if it has none.
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t find(std::int64_t id) const {
+    std::int64_t at = hash_slot(id, size);
+    while (slots[at].id != kEmpty && slots[at].id != static_cast<Atom>(id)) {
+      at = at + 1 < size ? at + 1 : 0;
+    }
+    return least(at);
+  }
+
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t id(std::int64_t slot) const {
     return static_cast<std::int64_t>(slots[slot].id);
   }
@@ -43,15 +54,18 @@ struct IdMap {
 /// An empty map for at most `distinct` ids, in scratch.
 class ScratchMap {
  public:
+  template <typename Queue>
   ScratchMap(const Queue& queue, std::int64_t distinct)
       : memory_(queue.scratch({distinct + (distinct / 2) + 1, 2})) {
     queue.fill(memory_, 0xFF);
   }
 
-  [[nodiscard]] IdMap view() const { return {first<IdMap::Slot>(memory_), memory_.shape[0]}; }
+  [[nodiscard]] IdMap view() const {
+    return {reinterpret_cast<IdMap::Slot*>(memory_.data), memory_.shape[0]};
+  }
 
  private:
   Array memory_;
 };
 
-}  // namespace hopstore::gpu
+}  // namespace hopstore

@@ -1,0 +1,120 @@
+// Makes a sampler, and checks that its types, graphs and options agree.
+#include "hopstore/sampler.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "core/device.h"
+#include "core/message.h"
+#include "graph/build.h"
+#include "sample/internal.h"
+#include "sample/sampler_state.h"
+
+namespace hopstore {
+namespace {
+
+constexpr std::string_view kSampler = "Sampler";
+
+void check_edge_type(std::size_t index, const EdgeType& type,
+                     const std::vector<std::int64_t>& num_nodes, const SamplerOptions& options) {
+  const std::int64_t sources =
+      num_nodes[checked_type(kSampler, "node", type.src_type, num_nodes.size())];
+  const std::int64_t targets =
+      num_nodes[checked_type(kSampler, "node", type.dst_type, num_nodes.size())];
+  if (type.graph.num_sources() != sources || type.graph.num_nodes() != targets) {
+    throw std::invalid_argument(message(
+        kSampler, "Expected edge type ", index, " to have a graph from ", sources, " to ", targets,
+        " nodes, got ", type.graph.num_sources(), " and ", type.graph.num_nodes(), "."));
+  }
+  if (type.fanouts.size() != options.num_hops) {
+    throw std::invalid_argument(message(kSampler, "Expected edge type ", index,
+                                        " to have a fan-out for each hop (", options.num_hops,
+                                        "), got ", type.fanouts.size(), "."));
+  }
+  if (!options.induced) return;
+  for (const Table& table : {type.graph.indptr(), type.graph.indices(),
+                             type.graph.edge_ids().value_or(type.graph.indices())}) {
+    for (const Table::Part& part : table.parts()) require_aligned(kSampler, part.rows);
+  }
+}
+
+void check_mirror(const Mirror& mirror, const std::vector<EdgeType>& types) {
+  const EdgeType& own = types[checked_type(kSampler, "edge", mirror.edge_type, types.size())];
+  const EdgeType& reverse = types[checked_type(kSampler, "edge", mirror.reverse, types.size())];
+  if (own.src_type == reverse.dst_type && own.dst_type == reverse.src_type) return;
+  throw std::invalid_argument(
+      message(kSampler, "Expected the mirror of edge type ", mirror.edge_type,
+              " to join its node types the other way, got edge type ", mirror.reverse, "."));
+}
+
+Placement placement_of(const std::vector<EdgeType>& types) {
+  Placement all{Device::cpu(), !types.empty()};
+  for (const EdgeType& type : types) {
+    const Placement own = type.graph.placement();
+    all = {device_of_call(kSampler, {all.device, own.device}), all.is_pinned && own.is_pinned};
+  }
+  for (const EdgeType& type : types) {
+    if (!all.device.is_gpu() || type.graph.placement().gpu_can_read()) continue;
+    throw std::invalid_argument(message(kSampler, "Expected the graphs beside one on ",
+                                        name_of(all.device),
+                                        " to be there or pinned, got one on the cpu."));
+  }
+  return all;
+}
+
+}  // namespace
+
+std::size_t checked_type(std::string_view op, std::string_view kind, std::size_t type,
+                         std::size_t count) {
+  if (type < count) return type;
+  throw std::invalid_argument(
+      message(op, "Expected one of the ", count, " ", kind, " types, got ", type, "."));
+}
+
+Sampler::Sampler(std::vector<std::int64_t> num_nodes, std::vector<EdgeType> edge_types,
+                 const SamplerOptions& options, const Stream& stream) {
+  for (const std::int64_t count : num_nodes) {
+    if (in_range(count, kMaxNodes + 1)) continue;
+    throw std::invalid_argument(
+        message(kSampler, "Expected num_nodes in [0, 2^56], got ", count, "."));
+  }
+  if (options.induced && options.disjoint) {
+    throw std::invalid_argument(message(kSampler, "Expected induced or disjoint, got both."));
+  }
+  for (std::size_t i = 0; i < edge_types.size(); ++i)
+    check_edge_type(i, edge_types[i], num_nodes, options);
+  for (const Mirror& mirror : options.mirrors) check_mirror(mirror, edge_types);
+  checked_type(kSampler, "node", options.seed_type, num_nodes.size());
+
+  SamplerState state{std::move(num_nodes), std::move(edge_types), options};
+  state.options.links.reset();
+  state.placement = placement_of(state.edge_types);
+  if (options.links)
+    state.links.emplace(kSampler, *options.links, state.num_nodes, state.edge_types, stream);
+  state_ = std::make_shared<const SamplerState>(std::move(state));
+}
+
+Sampler::Sampler(const Graph& graph, const std::vector<std::int64_t>& fanouts, bool replace)
+    : Sampler({graph.num_nodes()}, {{graph, fanouts}},
+              {.num_hops = fanouts.size(), .replace = replace}) {}
+
+const std::vector<std::int64_t>& Sampler::num_nodes() const {
+  return state_->num_nodes;
+}
+
+const std::vector<EdgeType>& Sampler::edge_types() const {
+  return state_->edge_types;
+}
+
+Placement Sampler::placement() const {
+  return state_->placement;
+}
+
+bool SamplerInternals::loses_edge_ids(const Sampler& sampler, std::size_t edge_type) {
+  return std::ranges::any_of(sampler.state_->options.mirrors, [&](const Mirror& mirror) {
+    return mirror.edge_type != mirror.reverse &&
+           (mirror.edge_type == edge_type || (mirror.mutual && mirror.reverse == edge_type));
+  });
+}
+
+}  // namespace hopstore
