@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hopstore import _core
 
 Positions: TypeAlias = NDArray[np.int64]
+Request: TypeAlias = tuple[int, Positions]
 
 
 @dataclass(frozen=True)
@@ -36,19 +37,14 @@ class Dealing:
         whole, rest = divmod(self.count, self.batch_size * self.ranks)
         return whole + (rest > 0 and not self.drop_last)
 
-    @property
-    def numbers(self) -> range:
-        """Which of all ranks' batches are this one's."""
-        return range(self.rank, self.steps * self.ranks, self.ranks)
-
-    def positions(self, seed: int, epoch: int) -> Iterator[Positions]:
-        """Yield, for each of this rank's batches, the positions of its seeds among `count`."""
+    def requests(self, seed: int, epoch: int, first: int = 0) -> Iterator[Request]:
+        """Yield the number and the seeds' positions of this rank's batches, from its `first` on."""
         count = self.count
         order = (
             np.asarray(_core.epoch_order(count, seed, epoch)) if self.shuffle else np.arange(count)
         )
-        for number in self.numbers:
-            yield order[self._start(number) : self._start(number + 1)]
+        for number in range(self.rank, self.steps * self.ranks, self.ranks)[first:]:
+            yield number, order[self._start(number) : self._start(number + 1)]
 
     def _start(self, number: int) -> int:
         full_steps, rest = divmod(self.count, self.batch_size * self.ranks)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hopstore import _arrays, _core, _gpu, _lending, _shutdown
-from hopstore._dealing import Positions
+from hopstore._dealing import Positions, Request
 
 _OP = "loader"
 
@@ -34,25 +33,31 @@ class Stats:
     batches: int = 0
 
 
+def node_seeds(seeds: NDArray[np.int64]) -> Callable[[Positions], _core.Seeds]:
+    """Return an epoch's `seeds_at` for seed nodes without times."""
+    return lambda positions: _core.Seeds(_arrays.to_core(_OP, "seeds", seeds[positions]))
+
+
 class Epoch(Iterator[Any]):
     """A loader's iterator. Its threads end with the last batch, an error or `close`, or with it.
 
-    Batch `i` grows from `seeds[positions[i]]`, with random numbers fixed by `key`, which is (seed,
-    epoch), and `numbers[i]`, by default `i`. It is handed over as `finish(batch, positions[i])`.
-    `lenders` are the torch tensors that the pipelines from `open_pipeline` read, and `gpu` is the
-    one that they make batches for.
+    Each of `requests` is a batch's number and the positions of its seeds. The batch grows from
+    `seeds_at(positions)`, with random numbers fixed by that number and by `key`, which is (seed,
+    epoch). It is handed over as `finish(batch, positions)`, and `on_end` is called when one more is
+    asked for. `lenders` are the torch tensors that the pipelines from `open_pipeline` read, and
+    `gpu` is the one that they make batches for.
     """
 
     def __init__(
         self,
         open_pipeline: Callable[[], _core.Pipeline],
-        seeds: NDArray[np.int64],
-        positions: Iterator[Positions],
+        seeds_at: Callable[[Positions], _core.Seeds],
+        requests: Iterator[Request],
         finish: Callable[[_core.Batch, Positions], Any],
         *,
         key: tuple[int, int],
         length: Callable[[], int],
-        numbers: Iterable[int] | None = None,
+        on_end: Callable[[], None] = lambda: None,
         lenders: Iterable[Any] = (),
         gpu: int = -1,
         timeout: float = 0,
@@ -60,10 +65,9 @@ class Epoch(Iterator[Any]):
     ) -> None:
         _shutdown.checkpoint()
         self._open_pipeline = open_pipeline
-        self._seeds = seeds
-        self._requests: Iterator[tuple[int, Positions]] = zip(
-            itertools.count() if numbers is None else numbers, positions, strict=False
-        )
+        self._seeds_at = seeds_at
+        self._requests = requests
+        self._on_end = on_end
         self._finish = finish
         self._key = key
         self._length = length
@@ -71,7 +75,7 @@ class Epoch(Iterator[Any]):
         self._timeout = timeout
         self._stats = stats or Stats()
         self._pipeline: _core.Pipeline | None = None  # Dropping it ends its threads.
-        self._pending: deque[tuple[int, Positions]] = deque()
+        self._pending: deque[Request] = deque()
         self._failure: Exception | None = None  # Of `positions`, after the pending batches.
         self._lock = RLock()
         for tensor in lenders:
@@ -113,8 +117,7 @@ class Epoch(Iterator[Any]):
                 raise
 
     def _submit(self, pipeline: _core.Pipeline, number: int, positions: Positions) -> None:
-        seeds = _arrays.to_core(_OP, "seeds", self._seeds[positions])
-        pipeline.submit(seeds, _core.batch_seed(*self._key, number))
+        pipeline.submit(self._seeds_at(positions), _core.batch_seed(*self._key, number))
 
     def _running(self) -> _core.Pipeline:
         if self._pipeline is None:
@@ -151,6 +154,8 @@ class Epoch(Iterator[Any]):
 
     def _take(self) -> tuple[_core.Batch, Positions]:
         if not self._pending:
+            if self._failure is None:
+                self._on_end()
             raise self._failure or StopIteration
         batch, (_, positions) = self._next_made(), self._pending.popleft()
         self._stats.sample += batch.sample_seconds

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hopstore import _arrays, _checks, _core, _gpu
 from hopstore._arrays import ArrayLike
+from hopstore._numpy import np
 from hopstore.comm import Communicator, allocating, checked_partition, require_comm
 from hopstore.table import Table
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_TABLES = ("indptr", "indices", "edge_ids", "times", "weights", "aliases", "positives")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +31,8 @@ class Sample:
     nodes_per_hop: list[int]
     """The number of seeds, then of each hop's new nodes."""
     edges_per_hop: list[int]
+    batch: ArrayLike = None
+    """In a disjoint sample, the position of each node's seed."""
 
     @property
     def src(self) -> ArrayLike:
@@ -35,14 +43,10 @@ class Sample:
         return self.edge_index[1, :]
 
 
-def wrap_sample(sample: _core.Sample, convert: _arrays.Converter) -> Sample:
-    return Sample(
-        nodes=convert(sample.nodes),
-        edge_index=convert(sample.edges),
-        edge_ids=convert(sample.edge_ids),
-        nodes_per_hop=sample.nodes_per_hop,
-        edges_per_hop=sample.edges_per_hop,
-    )
+def takes_latest(op: str, name: str, strategy: Any) -> bool:
+    if not isinstance(strategy, str) or strategy not in ("uniform", "last"):
+        raise ValueError(f"[{op}] Expected {name} to be 'uniform' or 'last', got {strategy!r}.")
+    return strategy == "last"
 
 
 class Graph:
@@ -63,7 +67,7 @@ class Graph:
         cls,
         src: ArrayLike,
         dst: ArrayLike,
-        num_nodes: int | None = None,
+        num_nodes: int | tuple[int, int] | None = None,
         weight: ArrayLike = None,
         time: ArrayLike = None,
         device: Any = None,
@@ -72,23 +76,27 @@ class Graph:
     ) -> Graph:
         """Build from the edges `src[i] -> dst[i]`, keeping repeats, self loops and their order.
 
-        `num_nodes` defaults to the largest id plus one. The graph is built where the edges are, and
+        `num_nodes` defaults to the largest id plus one; a pair counts the sources and the
+        destinations of edges between two types of node. `weight` and `time` have a value for each
+        edge, as in `with_weights` and `with_times`. The graph is built where the edges are, and
         kept there or on `device`. With `comm` it is collective: each rank passes its own edges,
         which are numbered in rank order, and owns `partition[rank]` nodes.
         """
         op = "Graph.from_edges"
 
         def make() -> Graph:
-            _checks.refuse_unsupported(op, weight=(weight, None), time=(time, None))
-            count = None if num_nodes is None else _checks.integer(op, "num_nodes", num_nodes)
+            sources, nodes = _node_counts(op, num_nodes)
             counts = checked_partition(op, comm, partition)
             where = None if device is None else _gpu.placement(op, device)
-            stream = _gpu.stream_for(-1, src, dst)
+            stream = _gpu.stream_for(-1, src, dst, weight, time)
             ends = _arrays.to_core(op, "src", src, stream), _arrays.to_core(op, "dst", dst, stream)
+            weights = None if weight is None else _arrays.to_core(op, "weight", weight, stream)
+            times = None if time is None else _arrays.to_core(op, "time", time, stream)
+            edges = _core.EdgeList(*ends, nodes, sources, weights, times)
             if comm is None:
-                return cls(_core.Graph.from_edges(*ends, count, stream))._moved(where)
+                return cls(_core.Graph.from_edges(edges, stream))._moved(where)
             where = where or _core.Placement(ends[0].gpu)
-            return cls(_core.join_edges(comm.core, *ends, count, where, counts, stream))
+            return cls(_core.join_edges(comm.core, edges, where, counts, stream))
 
         return allocating(op, comm, make)
 
@@ -104,12 +112,16 @@ class Graph:
     ) -> Graph:
         """Check and copy: the sources of node `v` are `indices[indptr[v]:indptr[v + 1]]`."""
         op = "Graph.from_csc"
-        _checks.refuse_unsupported(op, weight=(weight, None), time=(time, None))
         where = None if device is None else _gpu.placement(op, device)
         stream = _gpu.stream_for(-1, indptr, indices)
         offsets = _arrays.to_core(op, "indptr", indptr, stream)
         sources = _arrays.to_core(op, "indices", indices, stream)
-        return cls(_core.Graph.from_csc(offsets, sources, stream))._moved(where)
+        graph = cls(_core.Graph.from_csc(offsets, sources, stream))
+        if time is not None:
+            graph = timed(op, "time", graph, time, of_sources=False)
+        if weight is not None:
+            graph = weighted(op, "weight", graph, weight)
+        return graph._moved(where)
 
     @classmethod
     def from_tables(cls, indptr: Table, indices: Table, edge_ids: Table | None = None) -> Graph:
@@ -122,12 +134,35 @@ class Graph:
                 raise TypeError(
                     f"[Graph.from_tables] Expected tables that borrow nothing, got {table!r}."
                 )
-        ids = None if edge_ids is None else edge_ids.core
-        return cls(_core.Graph.from_tables(indptr.core, indices.core, ids))
+        return _from_all_tables({"indptr": indptr, "indices": indices, "edge_ids": edge_ids}, None)
+
+    def with_weights(self, weight: ArrayLike) -> Graph:
+        """Return this graph with a finite weight of 0 or more for each edge id.
+
+        It shares this graph's tables, and adds 12 bytes an edge, or 16 for weights that float32
+        might not hold.
+        """
+        return weighted("Graph.with_weights", "weight", self, weight)
+
+    def with_times(self, time: ArrayLike) -> Graph:
+        """Return this graph with an integer time for each edge id. It must have no weights yet.
+
+        Each node's edges are then sorted by time, stably, and keep their ids.
+        """
+        return timed("Graph.with_times", "time", self, time, of_sources=False)
+
+    def with_source_times(self, time: ArrayLike) -> Graph:
+        """Return `with_times` for a time of each node, which the edges from it take."""
+        return timed("Graph.with_source_times", "time", self, time, of_sources=True)
 
     @property
     def num_nodes(self) -> int:
         return self.core.num_nodes
+
+    @property
+    def num_sources(self) -> int:
+        """The nodes that edges may come from: `num_nodes`, unless that was given as a pair."""
+        return self.core.num_sources
 
     @property
     def num_edges(self) -> int:
@@ -136,18 +171,41 @@ class Graph:
     @property
     def indptr(self) -> Table:
         """[num_nodes + 1] int64: where each node's edges start."""
-        return Table(self.core.indptr, frozen=True)
+        return Table(self.core.tables.indptr, frozen=True)
 
     @property
     def indices(self) -> Table:
         """[num_edges] Each edge's source: uint32 if every node id fits, else int64."""
-        return Table(self.core.indices, frozen=True)
+        return Table(self.core.tables.indices, frozen=True)
 
     @property
     def edge_ids(self) -> Table | None:
         """[num_edges] Each edge's id, uint32 or int64; None if that is always its position."""
-        ids = self.core.edge_ids
-        return None if ids is None else Table(ids, frozen=True)
+        return self._tables().get("edge_ids")
+
+    @property
+    def weights(self) -> Table | None:
+        """[num_edges] float32 or float64, in the order of `indices`."""
+        return self._tables().get("weights")
+
+    @property
+    def times(self) -> Table | None:
+        """[num_edges] int64, in the order of `indices`."""
+        return self._tables().get("times")
+
+    def _tables(self) -> dict[str, Table]:
+        held = self.core.tables
+        tables = {name: getattr(held, name) for name in _TABLES}
+        return {name: Table(t, frozen=True) for name, t in tables.items() if t is not None}
+
+    def to_edges(self) -> NDArray[np.int64]:
+        """Return [2, num_edges]: the sources and destinations by edge id, on the host."""
+        tables = {k: np.asarray(t.to("cpu")) for k, t in self._tables().items() if k in _TABLES[:3]}
+        edges = np.empty((2, self.num_edges), np.int64)
+        ids = tables.get("edge_ids", slice(None))
+        edges[0, ids] = tables["indices"]
+        edges[1, ids] = np.repeat(np.arange(self.num_nodes), np.diff(tables["indptr"]))
+        return edges
 
     @property
     def device(self) -> str:
@@ -183,8 +241,9 @@ class Graph:
         return self._moved(_gpu.placement("Graph.to", device))
 
     def _moved(self, where: _core.Placement | None) -> Graph:
-        tables = self.core.indptr, self.core.indices, self.core.edge_ids or self.core.indices
-        if where is None or (where.name == self.device and all(t.is_flat for t in tables)):
+        if where is None:
+            return self
+        if where.name == self.device and all(t.core.is_flat for t in self._tables().values()):
             return self
         return Graph(self.core.to(where, _gpu.stream_between(self._gpu, where)))
 
@@ -204,32 +263,83 @@ class Graph:
         seed_time: ArrayLike = None,
         strategy: str = "uniform",
     ) -> Sample:
-        """Sample incoming edges uniformly, hop by hop from `seeds`.
+        """Sample incoming edges, hop by hop from `seeds`.
 
         Each hop takes `fanouts[hop]` edges of each node that the hop before found first, or all of
         them for -1. The result depends on the arguments alone, so vary `seed` from call to call.
+
+        `weighted` draws in proportion to the graph's weights. `disjoint` grows a separate tree from
+        each seed. So does `seed_time`, and a tree then takes only edges that are no later than its
+        seed: any of them, or with `strategy="last"` the latest.
         """
         op = "sample"
-        _checks.refuse_unsupported(
-            op,
-            weighted=(bool(weighted), False),
-            disjoint=(bool(disjoint), False),
-            seed_time=(seed_time, None),
-            strategy=(strategy, "uniform"),
-        )
-        stream = _gpu.stream_for(self._gpu, seeds)
-        sample = self.core.sample(
-            _arrays.to_core(op, "seeds", seeds, stream),
+        stream = _gpu.stream_for(self._gpu, seeds, seed_time)
+        times = None if seed_time is None else _arrays.to_core(op, "seed_time", seed_time, stream)
+        sample = _core.sample_neighbors(
+            self.core,
+            _core.Seeds(_arrays.to_core(op, "seeds", seeds, stream), times=times),
             _checks.integers(op, "fanouts", fanouts),
-            bool(replace),
-            _checks.seed(op, "seed", seed),
-            stream,
+            replace=bool(replace),
+            seed=_checks.seed(op, "seed", seed),
+            weighted=bool(weighted),
+            disjoint=bool(disjoint),
+            last=takes_latest(op, "strategy", strategy),
+            stream=stream,
         )
-        return wrap_sample(sample, _arrays.converter_like(seeds, stream))
+        convert, batch = _arrays.converter_like(seeds, stream), sample.batch
+        return Sample(
+            nodes=convert(sample.nodes),
+            edge_index=convert(sample.edges),
+            edge_ids=convert(sample.edge_ids),
+            nodes_per_hop=sample.nodes_per_hop,
+            edges_per_hop=sample.edges_per_hop,
+            batch=None if batch is None else convert(batch),
+        )
 
     def __repr__(self) -> str:
-        place = "" if self.device == "cpu" else f", device={self.device}"
-        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{place})"
+        counts = self.num_sources, self.num_nodes
+        parts = [f"num_nodes={counts if len(set(counts)) > 1 else counts[0]}"]
+        parts += [f"num_edges={self.num_edges}", *(k for k in self._tables() if k in _TABLES[3:5])]
+        if self.device != "cpu":
+            parts.append(f"device={self.device}")
+        return f"Graph({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph.from_tables, (self.indptr, self.indices, self.edge_ids)
+        return _from_all_tables, (self._tables(), self.num_sources)
+
+
+@_gpu.retry_when_full
+def weighted(op: str, name: str, graph: Graph, weights: ArrayLike) -> Graph:
+    """Return `graph.with_weights(weights)`, with errors that call them `name`."""
+    stream = _gpu.stream_for(graph._gpu, weights)
+    values = _arrays.to_core(op, name, weights, stream)
+    return Graph(graph.core.with_weights(op, name, values, stream))
+
+
+@_gpu.retry_when_full
+def timed(op: str, name: str, graph: Graph, times: ArrayLike, *, of_sources: bool) -> Graph:
+    """Return the same for times."""
+    stream = _gpu.stream_for(graph._gpu, times)
+    values = _arrays.to_core(op, name, times, stream)
+    return Graph(graph.core.with_times(op, name, values, of_sources, stream))
+
+
+def enlarged(graph: Graph, num_sources: int, num_nodes: int) -> Graph:
+    """Return a graph without weights with more nodes, which have no edges. It shares the edges."""
+    tables = graph._tables()
+    if num_nodes > graph.num_nodes:
+        indptr = np.pad(tables["indptr"].to("cpu"), (0, num_nodes - graph.num_nodes), "edge")
+        tables["indptr"] = Table.from_array(indptr, device=graph.device)
+    return _from_all_tables(tables, num_sources)
+
+
+def _from_all_tables(tables: Mapping[str, Table | None], num_sources: int | None) -> Graph:
+    cores = {name: table.core for name, table in tables.items() if table is not None}
+    return Graph(_core.Graph.from_tables(_core.GraphTables(num_sources=num_sources, **cores)))
+
+
+def _node_counts(op: str, num_nodes: Any) -> tuple[int | None, int | None]:
+    if isinstance(num_nodes, tuple | list) and len(num_nodes) == 2:
+        sources, nodes = _checks.integers(op, "num_nodes", num_nodes)
+        return sources, nodes
+    return None, None if num_nodes is None else _checks.integer(op, "num_nodes", num_nodes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hopstore import _arrays, _core, _gpu
-from hopstore._epoch import Epoch
+from hopstore._epoch import Epoch, node_seeds
 from hopstore.graph import Graph
 from hopstore.settings import get_num_threads, set_num_threads
 from hopstore.table import Table
@@ -55,14 +55,14 @@ def measure(
                 gathered = len(sample.nodes) * x.nbytes / len(x)
                 gather_rates.append(gathered / (time.perf_counter() - sampled))
 
-        tables = [] if x is None else [x.core]
+        tables = [] if x is None else [_core.TypedTable(x.core)]
         for _ in range(2):  # The first epoch fills the buffer pool.
             start = time.perf_counter()
             made = sum(
                 Epoch(
-                    lambda: _core.Pipeline(graph=graph.core, fanouts=fanouts, node_tables=tables),
-                    seeds[1].ravel(),
-                    iter(np.arange(seeds[1].size).reshape(batches, -1)),
+                    lambda: _core.Pipeline(_core.Sampler(graph.core, fanouts), node_tables=tables),
+                    node_seeds(seeds[1].ravel()),
+                    enumerate(np.arange(seeds[1].size).reshape(batches, -1)),
                     lambda *_: 1,
                     key=(0, 0),
                     length=lambda: batches,

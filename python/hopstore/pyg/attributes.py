@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 from torch_geometric.loader.utils import index_select
 
 from hopstore import _arrays, _core, _gpu
-from hopstore.pyg.topology import OP, tensor_state
+from hopstore.pyg.memo import state_of
 from hopstore.table import ScatterWatch, Table
 
+_OP = "loader"
 _ADVICE = "Lower batch_size or num_neighbors."
 _PLAIN = frozenset({bool, int, float, str, bytes, type(None)})
 
@@ -27,7 +29,7 @@ class Attribute:
     def __init__(self, key: str, value: Any, gpu: int, dim: int = 0) -> None:
         self.key = key
         self._gpu = gpu
-        self._value = value
+        self.value = value
         self._dim = dim % len(value.shape) if hasattr(value, "shape") else 0
         self.table = _borrow(value, self._dim, gpu)
         # The tensor that `table` borrows, if it borrows one.
@@ -41,11 +43,11 @@ class Attribute:
         """Return a value that changes with the writes that the core does not see by itself."""
         if self._watch is None:
             return ()
-        return self._watch.count, self.lender is not None and tensor_state(self.lender)
+        return self._watch.count, self.lender is not None and state_of(self.lender)
 
     def take(self, ids: torch.Tensor, gathered: _core.Array | None = None) -> Any:
         """Return the entries `ids`. `gathered` holds them if they were read from `table` ahead."""
-        value = self._value
+        value = self.value
         if self._state() != self._first_state:
             return Attribute(self.key, value, self._gpu, self._dim).take(ids)
         if self.table is not None:
@@ -62,15 +64,30 @@ class Attribute:
             if taken.dtype.kind not in "biufc":
                 return taken  # torch has no strings, dates or objects.
             return torch.from_numpy(taken.astype(taken.dtype.newbyteorder("="), copy=False))
-        with _gpu.torch_memory_errors(OP, _ADVICE):
+        with _gpu.torch_memory_errors(_OP, _ADVICE):
             return index_select(value, ids.to(value.device), self._dim)
+
+
+class StoredAttribute:
+    """One in a FeatureStore that is not ours, which is asked for all of a batch's at once."""
+
+    def __init__(self, attr: Any) -> None:
+        self.key: str = attr.attr_name
+        self._attr = attr
+
+    def at(self, index: torch.Tensor | None) -> Any:
+        """Return the store's own kind of TensorAttr for these entries."""
+        attr = copy.copy(self._attr)
+        attr.index = index
+        return attr
 
 
 def move_tensors(batch: Any, device: str) -> None:
     """Move a batch's tensors in place. Unlike `Data.to`, it leaves other values as they are."""
-    with _gpu.torch_memory_errors(OP, _ADVICE):
-        for key, value in list(batch._store.items()):
-            batch._store[key] = _moved(value, device)
+    with _gpu.torch_memory_errors(_OP, _ADVICE):
+        for store in batch.stores:
+            for key, value in list(store.items()):
+                store[key] = _moved(value, device)
 
 
 def _moved(value: Any, device: str) -> Any:

@@ -1,60 +1,167 @@
-"""Checks a loader's arguments."""
+"""Checks a loader's seeds, and what comes with them."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import TensorAttr
+from torch_geometric.sampler import EdgeSamplerInput, NodeSamplerInput
 
 from hopstore import _arrays
-from hopstore.io.dataset import Dataset
-from hopstore.pyg.topology import OP
+from hopstore._dealing import Positions
+from hopstore.pyg.edge_types import canonical
+from hopstore.pyg.edge_values import checked_times
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of
 
 
-def require_homogeneous(data: Any) -> None:
-    if isinstance(data, HeteroData | tuple):
-        raise NotImplementedError(
-            f"[{OP}] This release supports only a Data or a hopstore dataset, "
-            f"got a {type(data).__name__}."
-        )
-    if not isinstance(data, Data | Dataset):
-        raise TypeError(f"[{OP}] Expected a Data or a hopstore dataset, got {type(data).__name__}.")
-
-
-def checked_ids(name: str, values: Any, limit: int) -> torch.Tensor:
+def checked_ids(op: str, name: str, values: Any, limit: int) -> torch.Tensor:
     """Return `values` as an int64 tensor of its own, if each is in [0, limit)."""
-    ids: torch.Tensor = _arrays.to_torch(_arrays.checked_ids(OP, name, values, limit))
+    ids: torch.Tensor = _arrays.to_torch(_arrays.checked_ids(op, name, values, limit))
     return ids
 
 
-def seeds_and_input_ids(
-    input_nodes: Any, input_id: Any, num_nodes: int
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Return the seeds, and what stands for them in `input_id` if not their positions."""
-    nodes: Any = range(num_nodes) if input_nodes is None else input_nodes
-    if isinstance(nodes, str) or (isinstance(nodes, tuple) and nodes and isinstance(nodes[0], str)):
+def at(seeds: Any, positions: Positions) -> Any:
+    """Return some of a loader's seeds, with their positions as `input_id` unless they have one."""
+    part, index = copy.copy(seeds), torch.from_numpy(positions.copy())
+    for name, value in vars(seeds).items():
+        if isinstance(value, torch.Tensor):
+            # torch would wake its thread pool for it.
+            is_plain = value.dtype in (torch.long, torch.float32) and not value.requires_grad
+            setattr(
+                part, name, torch.from_numpy(value.numpy()[positions]) if is_plain else value[index]
+            )
+    if part.input_id is None:
+        part.input_id = index
+    return part
+
+
+def node_type_of(op: str, source: Source, given: Any) -> NodeKey:
+    if isinstance(given, str | None) and given in source.nodes:
+        return given
+    if not source.is_typed:
         raise ValueError(
-            f"[{OP}] Expected input_nodes to be ids or a mask, as the graph has one node type, "
-            f"got {nodes if isinstance(nodes, str) else nodes[0]!r}."
+            f"[{op}] Expected input_nodes to be ids or a mask, as the graph has one node type, got "
+            f"{given!r}."
         )
+    raise ValueError(
+        f"[{op}] Expected input_nodes to name one of the node types {list(source.nodes)}, got "
+        f"{given!r}."
+    )
+
+
+def edge_type_of(op: str, source: Source, given: Any, *, has_pairs: bool) -> EdgeKey:
+    if not source.is_typed:
+        if given is not None:
+            raise ValueError(
+                f"[{op}] Expected edge_label_index to be [2, links], as the graph has one edge "
+                f"type, got {given!r}."
+            )
+        return None
+    # A graph without any edges cannot tell a new relation from a misspelt one.
+    is_triple = isinstance(given, tuple) and len(given) == 3
+    if (
+        has_pairs
+        and not source.edges
+        and is_triple
+        and all(end in source.nodes for end in given[::2])
+    ):
+        return given[0], given[1], given[2]
+    return canonical(op, "edge_label_index", given, source.edges)
+
+
+def node_input(
+    op: str, source: Source, given: Any, input_time: Any, input_id: Any
+) -> NodeSamplerInput:
+    """Return a node loader's seeds. Their `input_id` is None if their positions stand for them."""
+    if isinstance(given, TensorAttr):
+        given = given.group_name, given.index if given.is_set("index") else None
+    is_pair = (
+        isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str | None)
+    )
+    key, chosen = given if is_pair else (given, None) if isinstance(given, str) else (None, given)
+    count = source.nodes[node_type_of(op, source, key)].count
+    nodes: Any = range(count) if chosen is None else chosen
     if isinstance(nodes, list | tuple):
         nodes = np.asarray(nodes)
     is_mask = _arrays.dtype_name(getattr(nodes, "dtype", None)) == "bool"
     if is_mask:
-        if tuple(nodes.shape) != (num_nodes,):
+        if tuple(nodes.shape) != (count,):
             raise ValueError(
-                f"[{OP}] Expected the input_nodes mask to have one entry per node ({num_nodes}), "
+                f"[{op}] Expected the input_nodes mask to have one entry per node ({count}), "
                 f"got shape {list(nodes.shape)}."
             )
         nodes = np.flatnonzero(nodes.cpu().numpy() if isinstance(nodes, torch.Tensor) else nodes)
-    seeds = checked_ids("input_nodes", nodes, num_nodes)
-    if input_id is None:
-        return seeds, seeds if is_mask else None
-    labels = torch.as_tensor(input_id).cpu()
-    if labels.shape != seeds.shape:
+    seeds = checked_ids(op, "input_nodes", nodes, count)
+    labels = _per_item(op, "input_id", "seed", len(seeds), input_id)
+    times = _times(op, "input_time", "seed", len(seeds), input_time)
+    return NodeSamplerInput(seeds if labels is None and is_mask else labels, seeds, times, key)
+
+
+def link_input(
+    op: str, source: Source, given: Any, label: Any, time: Any, input_id: Any
+) -> EdgeSamplerInput:
+    """Return a link loader's seeds."""
+    key, pairs = None, given
+    if isinstance(given, str) or (
+        isinstance(given, tuple | list) and given and all(isinstance(s, str) for s in given)
+    ):
+        key, pairs = given, None
+    elif isinstance(given, tuple | list) and len(given) == 2 and _is_type(given[0]):
+        key, pairs = given
+    edge_type = edge_type_of(op, source, key, has_pairs=pairs is not None)
+    edges = source.edges.get(edge_type)
+    if edges is not None and pairs is None:
+        pairs = edges.graph.to_edges()
+    shape = getattr(pairs, "shape", None)
+    if (len(shape) != 2 or shape[0] != 2) if shape is not None else not _is_two_lists(pairs):
+        shown = type(pairs).__name__ if shape is None else list(shape)
+        raise ValueError(f"[{op}] Expected edge_label_index of shape [2, links], got {shown}.")
+    row, col = (
+        checked_ids(op, f"edge_label_index[{i}]", pairs[i], source.nodes[end].count)
+        for i, end in enumerate(ends_of(edge_type))
+    )
+    links = EdgeSamplerInput(
+        _per_item(op, "input_id", "link", len(row), input_id),
+        row[:0],
+        col[:0],
+        _per_item(op, "edge_label", "link", len(row), label, any_width=True),
+        _times(op, "edge_label_time", "link", len(row), time),
+        edge_type,
+    )
+    links.row, links.col = row, col  # The constructor would copy them again.
+    return links
+
+
+def _is_type(value: Any) -> bool:
+    return isinstance(value, str | None) or (
+        isinstance(value, tuple | list) and len(value) > 0 and isinstance(value[0], str)
+    )
+
+
+def _is_two_lists(pairs: Any) -> bool:
+    if not isinstance(pairs, tuple | list) or len(pairs) != 2:
+        return False
+    return all(hasattr(part, "__len__") for part in pairs) and len(pairs[0]) == len(pairs[1])
+
+
+def _per_item(
+    op: str, name: str, item: str, count: int, values: Any, any_width: bool = False
+) -> torch.Tensor | None:
+    if values is None:
+        return None
+    tensor = torch.as_tensor(values).cpu()
+    if (tensor.shape[:1] if any_width else tensor.shape) != (count,):
         raise ValueError(
-            f"[{OP}] Expected one input_id per seed ({len(seeds)}), got shape {list(labels.shape)}."
+            f"[{op}] Expected one {name} per {item} ({count}), got shape {list(tensor.shape)}."
         )
-    return seeds, labels
+    return tensor
+
+
+def _times(op: str, name: str, item: str, count: int, times: Any) -> torch.Tensor | None:
+    if times is None:
+        return None
+    checked: torch.Tensor = _arrays.to_torch(checked_times(op, name, item, count, times))
+    return checked

@@ -1,97 +1,296 @@
-"""The sampler object that PyG's code expects a loader to have."""
+"""PyG's NeighborSampler, over the core."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
-from torch_geometric.sampler import BaseSampler, NodeSamplerInput, NumNeighbors, SamplerOutput
+from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NodeSamplerInput, NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
-from hopstore import _checks
-from hopstore.graph import Sample
+from hopstore import _arrays, _checks, _core, _gpu
+from hopstore.graph import Graph, takes_latest
+from hopstore.pyg import edge_types, edge_values, fanouts, inputs
+from hopstore.pyg.links import LinkTask, as_negative_sampling
+from hopstore.pyg.memo import Memo
+from hopstore.pyg.plan import Output, Plan
+from hopstore.pyg.reading import is_store_pair, read_source
+from hopstore.pyg.reading_stores import lends_tables
 from hopstore.pyg.seeding import Seeding
-from hopstore.pyg.source import Source, read_source
-from hopstore.pyg.topology import OP, Topology
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
 
 
-class LoaderSampler(BaseSampler):  # type: ignore[misc]
-    """Holds what a loader samples and how, and samples single batches on request."""
+class NeighborSampler(BaseSampler):  # type: ignore[misc]
+    """Samples for PyG's own `NodeLoader` and `LinkLoader`, and for ours, with PyG's arguments.
 
-    subgraph_type = SubgraphType.directional
-    disjoint = False
-    is_temporal = False
+    `data` is what our loaders take. Each call samples it as it is then, but for stores that are not
+    ours, which are read when the sampler is made and at each epoch of our loaders. Without `seed`,
+    each call draws one from torch's generator. `device` is where samples go, and `exclude_targets`
+    and `strict_negatives` are those of `LinkNeighborLoader`.
+    """
 
     def __init__(
         self,
         data: Any,
         num_neighbors: Any,
+        subgraph_type: SubgraphType | str = "directional",
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        is_sorted: bool = False,
+        share_memory: bool = False,
+        directed: bool = True,
+        sample_direction: str = "forward",
         *,
-        replace: bool,
-        is_sorted: bool,
-        seeding: Seeding,
-        gpu: int,
+        seed: int | None = None,
+        device: Any = None,
+        exclude_targets: bool = False,
+        strict_negatives: bool = False,
+        _op: str = "NeighborSampler",
     ) -> None:
+        self.op = op = _op
+        _checks.refuse_unsupported(op, sample_direction=(sample_direction, "forward"))
         self.data = data
         self.num_neighbors = num_neighbors
+        self.subgraph_type = subgraph_type if directed else SubgraphType.induced
         self.replace = bool(replace)
+        self.disjoint = bool(disjoint)
+        self.temporal_strategy = temporal_strategy
+        self.time_attr, self.weight_attr = time_attr, weight_attr
         self.is_sorted = bool(is_sorted)
-        self.seeding = seeding
-        self.gpu = gpu
-        self._topology: Topology | None = None
+        self.exclude_targets, self.strict_negatives = bool(exclude_targets), bool(strict_negatives)
+        self.gpu = -1 if device is None else _gpu.torch_gpu(op, device)
+        self.seeding = Seeding(op, seed, None)
+        self._memo = Memo()
+        self._reads = 0
+        self._check_options()
+        if temporal_strategy == "last" and time_attr is None:
+            warnings.warn(
+                f"[{op}] temporal_strategy='last' has no effect without time_attr.", stacklevel=2
+            )
+        source = self.read()
+        fanouts.by_type(op, self.num_neighbors, list(source.edges))
+        self._graphs(source)
 
     @property
     def num_neighbors(self) -> NumNeighbors:
-        return NumNeighbors(list(self.fanouts))
+        return self._num_neighbors
 
     @num_neighbors.setter
     def num_neighbors(self, values: Any) -> None:
-        plain = values.values if isinstance(values, NumNeighbors) else values
-        if isinstance(plain, dict):
-            raise ValueError(
-                f"[{OP}] Expected num_neighbors to be a list, as the graph has one edge type, "
-                f"got {plain}."
-            )
-        self.fanouts = _checks.integers(OP, "num_neighbors", plain)
+        self._num_neighbors = fanouts.as_num_neighbors(self.op, values)
 
-    def read(self) -> Source:
-        """Return the data as it is now."""
-        source = read_source(self.data, self._topology, self.gpu)
-        self._topology = source.topology
-        if self.is_sorted and source.graph.edge_ids is not None:
+    @property
+    def subgraph_type(self) -> SubgraphType:
+        return self._subgraph_type
+
+    @subgraph_type.setter
+    def subgraph_type(self, value: Any) -> None:
+        names = [kind.value for kind in SubgraphType]
+        if not isinstance(value, SubgraphType) and value not in names:
             raise ValueError(
-                f"[{OP}] Expected edge_index[1] never to decrease, as is_sorted=True says, "
-                "but it does. Sort the edges by destination, or leave is_sorted out."
+                f"[{self.op}] Expected subgraph_type to be one of {names}, got {value!r}."
             )
+        self._subgraph_type = SubgraphType(value)
+
+    @property
+    def is_temporal(self) -> bool:
+        return self.time_attr is not None
+
+    @property
+    def is_hetero(self) -> bool:
+        return self.current().is_typed
+
+    @property
+    def disjoint(self) -> bool:
+        return self._disjoint or self.is_temporal
+
+    @disjoint.setter
+    def disjoint(self, value: bool) -> None:
+        self._disjoint = bool(value)
+
+    def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> Output:
+        return self.sample_nodes(index, self.seeding.next_call())
+
+    def sample_from_edges(self, index: EdgeSamplerInput, neg_sampling: Any = None) -> Output:
+        negatives = as_negative_sampling(self.op, neg_sampling, None)
+        edge_type = inputs.edge_type_of(self.op, self.current(), index.input_type, has_pairs=True)
+        task = LinkTask(edge_type, negatives, self.exclude_targets, self.strict_negatives)
+        return self.sample_links(index, task, self.seeding.next_call())
+
+    def sample_nodes(self, nodes: NodeSamplerInput, seed: int) -> Output:
+        """Return `sample_from_nodes` with the random numbers that `seed` fixes."""
+        plan = self.plan(self.current(), nodes.input_type, has_times=nodes.time is not None)
+        sample = self._sample(plan, nodes.node, None, self.seed_times(plan, nodes), seed)
+        return plan.output(sample, (nodes.input_id, nodes.time))[0]
+
+    def sample_links(self, links: EdgeSamplerInput, task: LinkTask, seed: int) -> Output:
+        """Return the same for `sample_from_edges`."""
+        plan = self.plan(self.current(), task, has_times=links.time is not None)
+        sample = self._sample(plan, links.row, links.col, links.time, seed)
+        return plan.output(sample, task.metadata(links, sample))[0]
+
+    def seed_times(self, plan: Plan, nodes: NodeSamplerInput) -> torch.Tensor | None:
+        """Return the times that are given, or else the seeds' own, if sampling is by time."""
+        if nodes.time is not None or plan.seed_times is None:
+            given: torch.Tensor | None = nodes.time
+            return given
+        return plan.seed_times[
+            inputs.checked_ids(self.op, "seeds", nodes.node, len(plan.seed_times))
+        ]
+
+    def read(self, custom_cls: Any = None) -> Source:
+        """Return the data as it is now."""
+        source = read_source(self.op, self.data, self._memo, self.gpu, custom_cls)
+        self._reads += 1
         return source
 
-    def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> SamplerOutput:
-        source = self.read()
-        seeds = index.node.to(source.device)
-        sample = source.graph.sample(
-            seeds, self.fanouts, seed=self.seeding.next_call(), replace=self.replace
+    def current(self) -> Source:
+        """Return `read()` if that is cheap, and else the same as the last time since it."""
+        if not is_store_pair(self.data) or all(map(lends_tables, self.data)):
+            return self.read()
+        return self._memo.get(
+            "stores",
+            self.data,
+            (self._reads, self.gpu),
+            lambda: read_source(self.op, self.data, self._memo, self.gpu),
         )
-        out = sampler_output(sample, index.input_id)
-        out.node, out.row, out.col = (
-            t.to(source.index_dtype) for t in (out.node, out.row, out.col)
+
+    def plan(self, source: Source, seeds: NodeKey | LinkTask, *, has_times: bool) -> Plan:
+        """Return how `source` is sampled from nodes of a type, or from links."""
+        op, known = self.op, list(source.edges)
+        self._check_options()
+        task = seeds if isinstance(seeds, LinkTask) else None
+        seed_type = None if isinstance(seeds, LinkTask) else inputs.node_type_of(op, source, seeds)
+        graphs, node_times = self._graphs(source)
+        own_times = None if task else node_times.get(seed_type)
+        name = "edge_label_time" if task else "input_time"
+        if has_times and not self.is_temporal:
+            raise ValueError(f"[{op}] Expected time_attr to be set, since {name} is.")
+        if self.is_temporal and not has_times and own_times is None:
+            whose = "links" if task else named("nodes", seed_type)
+            raise ValueError(
+                f"[{op}] Expected {name} to be set, since time_attr {self.time_attr!r} gives the "
+                f"{whose} no time."
+            )
+
+        lists = fanouts.by_type(op, self.num_neighbors, known)
+        numbers = {key: number for number, key in enumerate(source.nodes)}
+        options: dict[str, Any] = {
+            "num_hops": self.num_neighbors.num_hops,
+            "replace": self.replace,
+            "weighted": self.weight_attr is not None,
+            "disjoint": self.disjoint,
+            "last": self.is_temporal and self.temporal_strategy == "last",
+            "induced": self.subgraph_type == SubgraphType.induced,
+            "seed_type": numbers.get(seed_type, 0),
+        }
+        counts = [nodes.count for nodes in source.nodes.values()]
+
+        def make() -> tuple[_core.Sampler, frozenset[EdgeKey], torch.Tensor | None]:
+            steps = (
+                edge_types.mirrors(op, known)
+                if self.subgraph_type == SubgraphType.bidirectional
+                else []
+            )
+            core = _core.Sampler.typed(
+                counts,
+                [
+                    _core.EdgeType(graphs[key].core, own, *(numbers[end] for end in ends_of(key)))
+                    for key, own in zip(known, lists, strict=True)
+                ],
+                mirrors=[_core.Mirror(*step) for step in steps],
+                links=task.for_core(op, source, node_times) if task else None,
+                stream=_gpu.stream_for(source.gpu),
+                **options,
+            )
+            mirrored = {
+                known[i] for own, other, mutual in steps for i in (own, other)[: 1 + mutual]
+            }
+            times = None
+            if own_times is not None:
+                label = named(f"time_attr {self.time_attr!r}", seed_type)
+                times = _arrays.to_torch(
+                    edge_values.checked_times(
+                        op, label, "node", source.nodes[seed_type].count, own_times
+                    )
+                )
+            return core, frozenset(mirrored - {None}), times
+
+        core, without_ids, times = self._memo.get(
+            ("plan", task.edge_type if task else seed_type, task is None),
+            [*graphs.values(), *node_times.values(), *(task.arrays if task else ())],
+            (
+                list(numbers),
+                counts,
+                known,
+                lists,
+                options,
+                self.subgraph_type,
+                task and task.options,
+            ),
+            make,
         )
-        return out
+        return Plan(
+            source, core, self.subgraph_type == SubgraphType.directional, without_ids, times
+        )
 
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> SamplerOutput:
-        raise NotImplementedError(f"[{OP}] This release samples only from nodes, not from links.")
+    def _check_options(self) -> None:
+        op = self.op
+        takes_latest(op, "temporal_strategy", self.temporal_strategy)
+        for name, value in (("time_attr", self.time_attr), ("weight_attr", self.weight_attr)):
+            if not isinstance(value, str | None):
+                raise TypeError(
+                    f"[{op}] Expected {name} to be an attribute's name, got a "
+                    f"{type(value).__name__}."
+                )
+        if self.is_temporal and self.weight_attr is not None:
+            raise ValueError(f"[{op}] Expected time_attr or weight_attr, got both.")
+        if self.subgraph_type == SubgraphType.induced and self.disjoint:
+            cause = "time_attr" if self.is_temporal else "disjoint=True"
+            raise ValueError(f"[{op}] Expected an 'induced' subgraph or {cause}, got both.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_topology": None}  # It belongs to this process's tensors.
+    def _graphs(self, source: Source) -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
+        """Return the graphs with their weights or times, and the nodes' times if time is theirs."""
 
+        def find() -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
+            op, graphs = self.op, {key: edges.graph for key, edges in source.edges.items()}
+            node_times: dict[NodeKey, Any] = {}
+            if self.weight_attr is not None:
+                graphs |= edge_values.weighted_graphs(op, source, self.weight_attr, self._memo)
+            if self.time_attr is not None:
+                node_times, edge_times = edge_values.find_times(op, source, self.time_attr)
+                graphs |= edge_values.timed_graphs(
+                    op, source, self.time_attr, node_times, edge_times, self._memo
+                )
+            for key, graph in graphs.items():
+                if self.is_sorted and graph.edge_ids is not None:
+                    order = (
+                        "by destination and then by time"
+                        if graph.times is not None
+                        else "by destination"
+                    )
+                    raise ValueError(
+                        f"[{op}] Expected {named('the edges', key)} to be sorted {order}, as "
+                        "is_sorted=True says, but they are not. Sort them, or leave is_sorted out."
+                    )
+            return graphs, node_times
 
-def sampler_output(sample: Sample, input_id: torch.Tensor) -> SamplerOutput:
-    row, col = sample.edge_index
-    return SamplerOutput(
-        node=sample.nodes,
-        row=row,
-        col=col,
-        edge=sample.edge_ids,
-        num_sampled_nodes=sample.nodes_per_hop,
-        num_sampled_edges=sample.edges_per_hop,
-        metadata=(input_id, None),
-    )
+        return self._memo.get(
+            "graphs", [source], (self.weight_attr, self.time_attr, self.is_sorted), find
+        )
+
+    @_gpu.retry_when_full
+    def _sample(
+        self, plan: Plan, nodes: torch.Tensor, destinations: Any, times: Any, seed: int
+    ) -> _core.TypedSample:
+        op, nodes = self.op, nodes.to(plan.source.device)
+        seeds = _core.Seeds(
+            _arrays.to_core(op, "seeds", nodes),
+            None if destinations is None else _arrays.to_core(op, "seeds", destinations),
+            None if times is None else _arrays.to_core(op, "seed_time", times),
+        )
+        return plan.core.sample(seeds, seed, _gpu.stream_for(plan.source.gpu, nodes))

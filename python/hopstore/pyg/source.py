@@ -1,41 +1,52 @@
-"""What batches are cut from: a `Data` or a stored dataset, as it is at one moment."""
+"""What batches are cut from, as it is at one moment. A graph without types has the type None."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import torch
-from torch_geometric.data import Data
-from torch_geometric.sampler import SamplerOutput
+from torch_geometric.data import Data, HeteroData
 
-from hopstore import _core, _gpu
+from hopstore import _core
 from hopstore.graph import Graph
-from hopstore.io.dataset import Dataset
-from hopstore.pyg.attributes import Attribute
-from hopstore.pyg.topology import OP, Topology, shapes_of, topology_of
+from hopstore.pyg.attributes import Attribute, StoredAttribute
 
-# Every batch gets its own, or none.
-_REPLACED = (
-    "batch",
-    "batch_size",
-    "input_id",
-    "seed_time",
-    "num_sampled_nodes",
-    "num_sampled_edges",
-)
+NodeKey: TypeAlias = str | None
+EdgeKey: TypeAlias = tuple[str, str, str] | None
+AnyAttribute: TypeAlias = Attribute | StoredAttribute
+
+
+@dataclass
+class Nodes:
+    count: int
+    attributes: list[AnyAttribute] = field(default_factory=list)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """All that the type holds, whatever its size."""
+
+
+@dataclass
+class Edges:
+    graph: Graph
+    dtype: torch.dtype = torch.long
+    home: torch.device | None = None
+    """Where a batch's `edge_index` goes, unless batches are made on a GPU."""
+    attributes: list[AnyAttribute] = field(default_factory=list)
+    values: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass
 class Source:
-    graph: Graph
-    template: Data  # Each batch starts as a shallow copy of it.
-    node_attributes: list[Attribute]
-    edge_attributes: list[Attribute]
+    nodes: dict[NodeKey, Nodes]
+    edges: dict[EdgeKey, Edges]
+    template: Data | HeteroData  # Each batch starts as a shallow copy of it.
     gpu: int  # The one that batches are made on, or -1.
-    topology: Topology | None = None
+    fetch: Callable[[list[Any]], list[Any]] | None = None  # For its `StoredAttribute`s.
+
+    @property
+    def is_typed(self) -> bool:
+        return None not in self.nodes
 
     @property
     def device(self) -> str:
@@ -43,100 +54,27 @@ class Source:
 
     @property
     def index_dtype(self) -> torch.dtype:
-        return torch.long if self.topology is None else self.topology.edge_index.dtype
-
-    def assemble(
-        self,
-        out: SamplerOutput,
-        edge_index: torch.Tensor,
-        node_rows: Sequence[_core.Array] = (),
-        edge_rows: Sequence[_core.Array] = (),
-    ) -> Data:
-        """Make the batch of a sample. The rows, if read ahead, are those of `tables_of`."""
-        batch = copy.copy(self.template)
-        store = batch._store
-        _fill(store, self.node_attributes, out.node, node_rows)
-        _fill(store, self.edge_attributes, out.edge, edge_rows)
-        if self.topology is not None and self.gpu < 0:
-            edge_index = edge_index.to(self.topology.edge_index.device)
-        store["edge_index"] = edge_index
-        if "num_nodes" in store:
-            store["num_nodes"] = len(out.node)
-        if "num_edges" in store:
-            store["num_edges"] = edge_index.size(1)
-        if "n_id" not in store:
-            store["n_id"] = out.node
-        if "e_id" not in store:
-            store["e_id"] = out.edge
-        # A store leaves out what is None.
-        store["batch"] = out.batch
-        store["num_sampled_nodes"] = out.num_sampled_nodes
-        store["num_sampled_edges"] = out.num_sampled_edges
-        store["input_id"], store["seed_time"] = out.metadata
-        store["batch_size"] = len(store["input_id"])
-        if out.orig_row is not None and out.orig_col is not None:
-            batch._orig_edge_index = torch.stack([out.orig_row, out.orig_col])
-        return batch
+        """int32 if all types that have edges use it, or if none has and all do."""
+        every = self.edges.values()
+        dtypes = {e.dtype for e in every if e.graph.num_edges} or {e.dtype for e in every}
+        return torch.int32 if dtypes == {torch.int32} else torch.long
 
 
-def tables_of(attributes: Sequence[Attribute]) -> list[_core.Table]:
-    return [attribute.table.core for attribute in attributes if attribute.table is not None]
+def ends_of(edge_type: EdgeKey) -> tuple[NodeKey, NodeKey]:
+    return (None, None) if edge_type is None else (edge_type[0], edge_type[2])
 
 
-def read_source(data: Data | Dataset, previous: Topology | None, gpu: int) -> Source:
-    """Look at what `data` holds now. Copies nothing, and builds a graph only for new edges."""
-    if isinstance(data, Dataset):
-        if data.graph.core.placement.gpu >= 0:
-            gpu = _gpu.torch_gpu(OP, data.graph.device)
-        return Source(
-            data.graph,
-            Data(num_nodes=data.num_nodes),
-            _present(data, gpu, "x", "y"),
-            _present(data, gpu, "edge_attr"),
-            gpu,
-        )
-
-    topology = topology_of(data, previous, gpu)
-    graph = topology.graph
-    template = copy.copy(data)
-    for key in _REPLACED:
-        del template[key]
-    # PyG tells node from edge attributes by their sizes, so give it the graph's.
-    probe = shapes_of(template)
-    store = probe._store
-    store["num_nodes"], store["num_edges"] = graph.num_nodes, graph.num_edges
-    source = Source(graph, template, [], [], gpu, topology)
-    for key, value in template._store.items():
-        if key == "edge_index":
-            continue
-        is_node = store.is_node_attr(key)
-        is_edge = store.is_edge_attr(key)
-        if is_node or is_edge:
-            # Only for a list as long as both counts can the answer depend on who asks first.
-            is_node = is_node and not (graph.num_nodes == graph.num_edges and "edge" in key)
-            attributes = source.node_attributes if is_node else source.edge_attributes
-            attributes.append(Attribute(key, value, gpu, probe.__cat_dim__(key, store[key], store)))
-        elif key in ("x", "edge_attr") and len(getattr(value, "shape", ())) > 0:
-            kind, count = ("node", graph.num_nodes) if key == "x" else ("edge", graph.num_edges)
-            raise ValueError(
-                f"[{OP}] Expected {key} to have one row per {kind} ({count}), "
-                f"got shape {list(value.shape)}."
-            )
-    return source
+def store_of(data: Data | HeteroData, key: NodeKey | EdgeKey) -> Any:
+    if key is None:
+        return data._store
+    return data.get_node_store(key) if isinstance(key, str) else data.get_edge_store(*key)
 
 
-def _present(dataset: Dataset, gpu: int, *keys: str) -> list[Attribute]:
-    values = {key: getattr(dataset, key, None) for key in keys}
-    return [Attribute(key, value, gpu) for key, value in values.items() if value is not None]
+def named(name: str, of_type: NodeKey | EdgeKey) -> str:
+    """Return what errors call an attribute."""
+    return name if of_type is None else f"{name} of {of_type!r}"
 
 
-def _fill(
-    store: Any,
-    attributes: Sequence[Attribute],
-    ids: torch.Tensor | None,
-    rows: Sequence[_core.Array],
-) -> None:
-    gathered = iter(rows)
-    for attribute in attributes:
-        ahead = None if attribute.table is None else next(gathered, None)
-        store[attribute.key] = None if ids is None else attribute.take(ids, ahead)
+def is_of_edges(key: str, rows: int, num_nodes: int, num_edges: int) -> bool:
+    """Tell, as PyG does, whether an attribute of a graph without types belongs to its edges."""
+    return rows == num_edges and (rows != num_nodes or "edge" in key)

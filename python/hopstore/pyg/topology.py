@@ -1,124 +1,84 @@
-"""The graph of a `Data`, built once for all loaders on the same edges."""
+"""Builds graphs, each once for all loaders on the same edges, weights or times.
+
+They are found by a fingerprint, since torch does not count every write. Taking it costs a small
+part of a build, and a loader does so only for arrays that are new to it.
+"""
 
 from __future__ import annotations
 
-import copy
-import warnings
 import weakref
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch_geometric.data import Data
 
 from hopstore import _arrays, _core, _gpu
-from hopstore.graph import Graph
+from hopstore.graph import Graph, timed, weighted
 from hopstore.table import Table
 
-OP = "NeighborLoader"
+_built: weakref.WeakValueDictionary[tuple[Any, ...], Graph] = weakref.WeakValueDictionary()
 
-_NO_EDGES = torch.empty((2, 0), dtype=torch.long)
+# The graph of each pair of tensors, by its id, when it was last read.
+_latest: weakref.WeakValueDictionary[tuple[Any, ...], Graph] = weakref.WeakValueDictionary()
 
-
-@dataclass(eq=False)
-class Topology:
-    edge_index: torch.Tensor  # Held so that its id, which the cache uses, is not reused.
-    graph: Graph
-    fingerprint: tuple[int, ...]
+# What each graph with weights or times was made from, whose id is in its key.
+_bases: weakref.WeakKeyDictionary[Graph, Graph] = weakref.WeakKeyDictionary()
 
 
-_built: weakref.WeakValueDictionary[tuple[Any, ...], Topology] = weakref.WeakValueDictionary()
+def graph_of(op: str, name: str, ends: Any, size: tuple[int, int], device: str) -> Graph:
+    """Return the graph on `device` of a pair of tensors, which errors call `name`."""
+    src, dst = (end.to("cpu" if device == "pinned" else device) for end in ends)
+    marks = [_fingerprint(op, f"{name}[{i}]", end, size[i]) for i, end in enumerate((src, dst))]
+    key = *marks, len(src), len(dst), size, device
+    graph = _shared(key, lambda: Graph.from_edges(src, dst, size, device=device))
+    _latest[id(ends), size, device] = graph
+    return graph
 
 
-def tensor_state(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """Return a value that changes whenever torch writes to the tensor or moves it."""
-    version = None if tensor.is_inference() else tensor._version
-    return version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.requires_grad
+def latest_graph(ends: Any, size: tuple[int, int], device: str) -> Graph | None:
+    """Return the last `graph_of` these very ends, which the caller has held since it asked."""
+    return _latest.get((id(ends), size, device))
 
 
-def topology_of(data: Data, previous: Topology | None, gpu: int) -> Topology:
-    """Return the graph of `data` as it is now. `previous` is what the caller had before.
+def with_values(op: str, name: str, graph: Graph, values: Any, kind: str) -> Graph:
+    """Return `graph` with `values` as its "weights", "times" or "source times"."""
+    array = as_array(op, name, values)
 
-    For batches on `gpu`, it is there if the edges are on a GPU, and pinned if they are.
-    """
-    edge_index = _edge_index(data)
-    num_nodes = _declared_num_nodes(data)
-    device = _graph_device(edge_index, gpu)
-    identity = id(edge_index), tensor_state(edge_index), device
-    if num_nodes is None and previous is not None and previous.edge_index is edge_index:
-        # Deleting `x` must not take away the nodes that no edge names.
-        if _built.get((*identity, previous.graph.num_nodes)) is previous:
-            return previous
-        num_nodes = max(previous.graph.num_nodes, _largest_id(edge_index) + 1)
-    elif num_nodes is None:
-        num_nodes = _largest_id(edge_index) + 1
+    def make() -> Graph:
+        if kind == "weights":
+            made = weighted(op, name, graph, array)
+        else:
+            made = timed(op, name, graph, array, of_sources=kind == "source times")
+        _bases[made] = graph
+        return made
 
-    topology = _built.get((*identity, num_nodes))
-    if topology is not None and topology is previous:
-        return topology
-    # A loader that meets these edges for the first time reads them, since torch does not count
-    # every write. That costs a small part of a build.
-    src, dst = edge_index.to("cpu" if device == "pinned" else device)
-    stream = _gpu.stream_for(-1, src)
-    fingerprint = tuple(
-        _core.fingerprint(OP, name, _arrays.to_core(OP, name, ends), num_nodes, stream)
-        for name, ends in (("edge_index[0]", src), ("edge_index[1]", dst))
-    )
-    if topology is None or topology.fingerprint != fingerprint:
-        graph = Graph.from_edges(src, dst, num_nodes, device=device)
-        topology = Topology(edge_index, graph, fingerprint)
-        _built[(*identity, num_nodes)] = topology
-    return topology
+    raw = array.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+    mark = _fingerprint(op, name, raw.view(np.uint32) if raw.size % 4 == 0 else raw, 1 << 32)
+    return _shared((id(graph), kind, array.dtype, array.shape, mark), make)
 
 
-def shapes_of(data: Data) -> Data:
-    """Return a shallow copy on which PyG can tell node from edge attributes, tables included."""
-    probe = copy.copy(data)
-    for key, value in data._store.items():
-        if isinstance(value, Table):
-            probe._store[key] = torch.empty(value.shape, device="meta")
-    return probe
+def as_array(op: str, name: str, values: Any) -> torch.Tensor:
+    """Return numbers that are in a tensor, a table, an array or a list as a tensor."""
+    if isinstance(values, Table):
+        whole = values if values.core.is_flat else values.to("cpu")
+        array = whole.core.whole()
+    elif isinstance(values, torch.Tensor):
+        _arrays.to_core(op, name, values)  # It refuses what has no such numbers.
+        return values
+    else:
+        array = _arrays.to_core(op, name, np.array(values, order="C", copy=True))
+    tensor: torch.Tensor = _arrays.to_torch(array)
+    return tensor
 
 
-def _graph_device(edge_index: torch.Tensor, gpu: int) -> str:
-    if gpu >= 0 and edge_index.is_cuda:
-        return f"cuda:{gpu}"
-    return "pinned" if gpu >= 0 and edge_index.is_pinned() else "cpu"
+def _shared(key: tuple[Any, ...], make: Callable[[], Graph]) -> Graph:
+    graph = _built.get(key)
+    if graph is None:
+        graph = _built[key] = make()
+    return graph
 
 
-def _edge_index(data: Data) -> torch.Tensor:
-    for key in ("adj_t", "adj"):
-        if key in data and (key == "adj_t" or "edge_index" not in data):
-            raise NotImplementedError(f"[{OP}] Expected the edges in edge_index, got {key}.")
-    edge_index = data["edge_index"] if "edge_index" in data else _NO_EDGES  # noqa: SIM401
-    if not isinstance(edge_index, torch.Tensor) or edge_index.layout is not torch.strided:
-        kind = getattr(edge_index, "layout", type(edge_index).__name__)
-        raise TypeError(f"[{OP}] Expected edge_index to be a dense tensor, got {kind}.")
-    if edge_index.dim() != 2 or edge_index.size(0) != 2:
-        raise ValueError(
-            f"[{OP}] Expected edge_index of shape [2, edges], got {list(edge_index.shape)}."
-        )
-    if edge_index.dtype not in (torch.int32, torch.int64):
-        dtype = _arrays.dtype_name(edge_index.dtype)
-        raise TypeError(f"[{OP}] Expected edge_index to be int32 or int64, got {dtype}.")
-    return edge_index
-
-
-def _declared_num_nodes(data: Data) -> int | None:
-    """Return the node count that `data` states, as opposed to PyG's guess from its edges."""
-    probe = shapes_of(data)
-    if (
-        type(probe._store.get("edge_index")) is torch.Tensor
-        and type(data).num_nodes is Data.num_nodes
-    ):
-        del probe["edge_index"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        count = probe.num_nodes
-    if count is not None and count < 0:
-        raise ValueError(f"[{OP}] Expected num_nodes of 0 or more, got {count}.")
-    return None if count is None else int(count)
-
-
-def _largest_id(edge_index: torch.Tensor) -> int:
-    return int(edge_index.max()) if edge_index.numel() > 0 else -1
+def _fingerprint(op: str, name: str, ids: Any, limit: int) -> int:
+    stream = _gpu.stream_for(-1, ids)
+    return _core.fingerprint(op, name, _arrays.to_core(op, name, ids), limit, stream)

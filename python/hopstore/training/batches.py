@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from hopstore import _arrays, _core
 from hopstore._dealing import Dealing, Positions
-from hopstore._epoch import Epoch
-from hopstore.graph import Graph, Sample, wrap_sample
+from hopstore._epoch import Epoch, node_seeds
+from hopstore.graph import Graph, Sample
 from hopstore.table import Table
 from hopstore.training.team import Team
 
@@ -44,22 +44,25 @@ class Batches:
         dealing = self._dealing(rows, shuffle=shuffle)
 
         def finish(made: _core.Batch, positions: Positions) -> Batch:
+            (nodes,), (edges,) = made.sample.nodes, made.sample.edges
+            arrays = [_arrays.to_torch(array) for array in (nodes.ids, edges.ends, edges.ids)]
             return Batch(
-                wrap_sample(made.sample, _arrays.to_torch),
+                Sample(arrays[0], arrays[1], arrays[2], nodes.per_hop, edges.per_hop),
                 _arrays.to_torch(made.node_rows[0]).reshape(-1, width).float(),
                 torch.from_numpy(self.y[rows[positions]]).to(self.device, non_blocking=True),
             )
 
         return Epoch(
             lambda: _core.Pipeline(
-                graph=self.graph.core, fanouts=self.fanouts, node_tables=[self.x.core], gpu=gpu
+                _core.Sampler(self.graph.core, self.fanouts),
+                node_tables=[_core.TypedTable(self.x.core)],
+                gpu=gpu,
             ),
-            rows,
-            dealing.positions(self.seed, number),
+            node_seeds(rows),
+            dealing.requests(self.seed, number),
             finish,
             key=(self.seed, number),
             length=lambda: dealing.steps,
-            numbers=dealing.numbers,
             gpu=gpu,
         )
 

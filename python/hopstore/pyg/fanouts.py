@@ -1,0 +1,61 @@
+"""Turns `num_neighbors` into a list of fan-outs for each edge type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch_geometric.sampler import NumNeighbors
+
+from hopstore import _checks
+from hopstore.pyg.edge_types import canonical
+from hopstore.pyg.source import EdgeKey, named
+
+_NAME = "num_neighbors"
+
+
+def as_num_neighbors(op: str, given: Any) -> NumNeighbors:
+    """Return a checked copy of a list, a dict by edge type, or PyG's own class."""
+    values, default = (
+        (given.values, given.default) if isinstance(given, NumNeighbors) else (given, None)
+    )
+    if not isinstance(values, Mapping):
+        return NumNeighbors(_checks.integers(op, _NAME, values))
+    lists = {key: _checks.integers(op, named(_NAME, key), counts) for key, counts in values.items()}
+    for key in lists:
+        if not isinstance(key, str | tuple) or (isinstance(key, tuple) and len(key) not in (2, 3)):
+            raise ValueError(f"[{op}] Expected the keys of {_NAME} to be edge types, got {key!r}.")
+    try:
+        return NumNeighbors(
+            lists, None if default is None else _checks.integers(op, _NAME, default)
+        )
+    except ValueError:
+        raise ValueError(
+            f"[{op}] Expected the keys of {_NAME} to be edge types, got {list(lists)}."
+        ) from None
+
+
+def by_type(op: str, given: NumNeighbors, known: Sequence[EdgeKey]) -> list[list[int]]:
+    """Return a list for each of the graph's edge types, all of `given.num_hops` entries."""
+    if not isinstance(given.values, dict):
+        return [list(given.values) for _ in known]
+    if None in known:
+        raise ValueError(
+            f"[{op}] Expected {_NAME} to be a list, as the graph has one edge type, got "
+            f"{given.values}."
+        )
+    lists: dict[EdgeKey, list[int]] = {
+        canonical(op, f"each key of {_NAME}", key.to_tuple(), known): counts
+        for key, counts in given.values.items()
+    }
+    if given.default is None and (missing := [key for key in known if key not in lists]):
+        raise ValueError(
+            f"[{op}] Expected {_NAME} to name every edge type, but it misses {missing}."
+        )
+    for key in known:
+        if len(lists.setdefault(key, given.default)) != given.num_hops:
+            raise ValueError(
+                f"[{op}] Expected the same number of hops ({given.num_hops}) for each edge type in "
+                f"{_NAME}, got {lists[key]} for {key}."
+            )
+    return [lists[key] for key in known]
