@@ -45,6 +45,39 @@ def sample(threads: int, graph: str = "sorted") -> Trial:
     return timing.sampling(run, lambda s: (s.nodes[s.src], s.nodes[s.dst]))
 
 
+def sample_by(way: str) -> Trial:
+    """One thread, and a way other than the uniform one."""
+    graph, numbers = _graph("sorted"), itertools.count()
+    options: dict[str, Any] = {"disjoint": way == "disjoint", "weighted": "weighted" in way}
+    values: Any = None
+    if options["weighted"]:
+        values = workload.weights()
+        if way == "weighted, half zero":
+            values[np.random.default_rng(3).random(len(values), dtype=np.float32) < 0.5] = 0
+        graph, values = graph.with_weights(values), values > 0
+    if "time" in way:
+        values = workload.mapped("times") if way == "time" else workload.random_times()
+        graph, values = graph.with_times(values), values <= workload.SEED_TIME
+        options["seed_time"] = np.full(workload.BATCH_SIZE, workload.SEED_TIME)
+
+    def run(seeds: NDArray[np.int64]) -> hs.Sample:
+        hs.set_num_threads(1)
+        return graph.sample(seeds, workload.FANOUTS, seed=next(numbers), **options)
+
+    usable = None if values is None else values.__getitem__
+    return timing.sampling(run, lambda s: (s.nodes[s.src], s.nodes[s.dst]), usable=usable)
+
+
+def sample_typed() -> Trial:
+    import cases_pyg
+
+    from hopstore.pyg import NeighborSampler
+
+    trial = cases_pyg.sample_typed(NeighborSampler)
+    hs.set_num_threads(1)
+    return trial
+
+
 def gather(threads: int) -> Trial:
     table = hs.Table.from_array(workload.mapped("x"))
 
@@ -82,6 +115,14 @@ def load(stored: bool = False) -> Trial:
         data, workload.FANOUTS, batch_size=workload.BATCH_SIZE, sampler=timing.FreshSeeds()
     )
     return timing.loading(loader, check_batch)
+
+
+def load_links() -> Trial:
+    import cases_pyg
+
+    from hopstore.pyg import LinkNeighborLoader
+
+    return cases_pyg.load_links(loader_class=LinkNeighborLoader)
 
 
 def build() -> Trial:

@@ -10,7 +10,8 @@ import torch_geometric
 import workload
 from numpy.typing import NDArray
 from timing import Trial
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import NodeSamplerInput
 
 
 @cache
@@ -33,16 +34,63 @@ def check_batch(batch: Data) -> None:
     workload.check_rows("y", batch.n_id, batch.y)
 
 
-def sample() -> Trial:
+def check_link_batch(batch: Data) -> None:
+    src, dst = batch.n_id[batch.edge_index]
+    pairs, links = batch.n_id[batch.edge_label_index], len(batch.input_id)
+    workload.check_edges(src, dst, pairs.unique())
+    workload.require(
+        np.array_equal(pairs[:, :links], workload.links()[:, batch.input_id]), "the links"
+    )
+    workload.require(batch.edge_label.tolist() == [1] * links + [0] * links, "as many negatives")
+    workload.check_rows("x", batch.n_id, batch.x)
+    workload.check_rows("y", batch.n_id, batch.y)
+
+
+def sample(way: str = "uniform") -> Trial:
     assert torch_geometric.typing.WITH_PYG_LIB
     indptr, indices = _tensor("indptr").int(), _tensor("indices")
+    options: dict[str, Any] = {"csc": True, "disjoint": way in ("disjoint", "time")}
+    usable = None
+    if way == "weighted":
+        options["edge_weight"] = torch.from_numpy(workload.weights())
+    if way == "time":
+        options["edge_time"] = times = _tensor("times")
+        options["seed_time"] = torch.full([workload.BATCH_SIZE], workload.SEED_TIME)
+        usable = lambda edges: times[edges].numpy() <= workload.SEED_TIME  # noqa: E731
     torch.set_num_threads(1)
 
     def run(seeds: NDArray[np.int64]) -> Any:
         nodes = torch.from_numpy(seeds).int()
-        return torch.ops.pyg.neighbor_sample(indptr, indices, nodes, workload.FANOUTS, csc=True)
+        return torch.ops.pyg.neighbor_sample(indptr, indices, nodes, workload.FANOUTS, **options)
 
-    return timing.sampling(run, lambda out: (out[2][out[0]], out[2][out[1]]))
+    def ends(out: Any) -> tuple[Any, Any]:
+        nodes = out[2][:, 1] if options["disjoint"] else out[2]
+        return nodes[out[0]], nodes[out[1]]
+
+    return timing.sampling(run, ends, usable=usable)
+
+
+def sample_typed(sampler_class: Any = torch_geometric.sampler.NeighborSampler) -> Trial:
+    data = HeteroData()
+    for parity, name in enumerate(workload.TYPES):
+        data[name].num_nodes = (workload.num_nodes() + 1 - parity) // 2
+    for edge_type, edges in workload.typed_edges().items():
+        data[edge_type].edge_index = torch.from_numpy(edges)
+    sampler = sampler_class(data, workload.TYPED_FANOUTS, is_sorted=True)
+    torch.set_num_threads(1)
+
+    def run(seeds: NDArray[np.int64]) -> Any:
+        nodes = torch.from_numpy(seeds // 2)
+        return sampler.sample_from_nodes(NodeSamplerInput(None, nodes, input_type="even"))
+
+    def ends(out: Any) -> tuple[Any, Any]:
+        ids = {name: 2 * out.node[name] + parity for parity, name in enumerate(workload.TYPES)}
+        return (
+            torch.cat([ids[key[0]][rows] for key, rows in out.row.items()]),
+            torch.cat([ids[key[2]][out.col[key]] for key in out.row]),
+        )
+
+    return timing.sampling(run, ends, typed=True)
 
 
 def gather() -> Trial:
@@ -62,6 +110,23 @@ def load(workers: int) -> Trial:
         persistent_workers=workers > 0,
     )
     return timing.loading(loader, check_batch)
+
+
+def load_links(
+    workers: int = 0, loader_class: Any = torch_geometric.loader.LinkNeighborLoader
+) -> Trial:
+    loader = loader_class(
+        make_data(),
+        workload.FANOUTS,
+        torch.from_numpy(workload.links()),
+        neg_sampling="binary",
+        batch_size=workload.BATCH_SIZE,
+        sampler=timing.FreshSeeds(links=True),
+        is_sorted=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
+    return timing.loading(loader, check_link_batch)
 
 
 def build() -> Trial:

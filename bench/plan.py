@@ -1,5 +1,6 @@
 """Who is measured at what, and the targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,7 @@ class Ratio:
     ours: str
     peers: list[str]
     target: float | None = None
+    time: str | None = None  # A figure that is a time, to compare instead of the section's own.
 
 
 @dataclass
@@ -50,6 +52,33 @@ class Section:
 
 
 _PYG_LOADERS = {"PyG, 0 workers": 0, "PyG, 2 workers": 2}
+
+
+def _way(title: str, way: str, target: float, variants: Sequence[str] = ()) -> Section:
+    """Return the section for a way of sampling that pyg-lib has too."""
+    typed = way == "typed"
+    case, arguments = ("sample_typed", {}) if typed else ("sample", {"way": way})
+    return Section(
+        f"{title}, 1 thread",
+        "M edges/s",
+        is_rate=True,
+        rounds=7,
+        entries={
+            "hopstore": Entry("hopstore", case if typed else "sample_by", arguments),
+            **{
+                f"hopstore, {v}": Entry("hopstore", "sample_by", {"way": f"{way}, {v}"})
+                for v in variants
+            },
+            "pyg-lib": Entry("pyg", case, arguments),
+            "pyg-lib, tuned": Entry("pyg tuned", case, arguments),
+        },
+        ratios=[
+            Ratio("hopstore", ["pyg-lib"], target),
+            *(Ratio(f"hopstore, {v}", ["pyg-lib"], target) for v in variants),
+            Ratio("hopstore", ["pyg-lib, tuned"]),
+        ],
+    )
+
 
 SECTIONS = {
     "sample": Section(
@@ -93,6 +122,24 @@ SECTIONS = {
         },
         ratios=[Ratio("padded graph", ["plain graph"], 1 / 1.5)],
     ),
+    "weighted": _way("Sampling by weight", "weighted", 20),
+    "time": _way("Sampling by time", "time", 6, ["unsorted edges"]),
+    "disjoint": _way("Disjoint sampling", "disjoint", 6),
+    "typed": _way("Sampling four edge types", "typed", 6),
+    "weighted-cost": Section(
+        "Weighted beside uniform sampling, 1 thread",
+        "M edges/s",
+        is_rate=True,
+        rounds=15,
+        entries={
+            way: Entry("hopstore", "sample_by", {"way": way})
+            for way in ("uniform", "weighted", "weighted, half zero")
+        },
+        ratios=[
+            Ratio("weighted", ["uniform"], 1 / 3, time="ms"),
+            Ratio("weighted, half zero", ["uniform"], 1 / 3, time="ms"),
+        ],
+    ),
     "gather": Section(
         "Gather of 400-byte rows, 1 thread unless noted",
         "GB/s",
@@ -132,6 +179,19 @@ SECTIONS = {
             Ratio("hopstore", list(_PYG_LOADERS), 6),
             Ratio("hopstore", [f"{name}, tuned" for name in _PYG_LOADERS]),
         ],
+    ),
+    "load-links": Section(
+        "Whole link batches with x and y against PyG, 2 cores",
+        "ms a batch",
+        is_rate=False,
+        rounds=3,
+        entries={
+            "hopstore": Entry("hopstore", "load_links"),
+            **{
+                name: Entry("pyg", "load_links", {"workers": n}) for name, n in _PYG_LOADERS.items()
+            },
+        },
+        ratios=[Ratio("hopstore", list(_PYG_LOADERS), 5)],
     ),
     "load-dgl": Section(
         "Whole batches with x and y against DGL, 2 cores",

@@ -29,6 +29,19 @@ def prepare(folder: Path, scale: float) -> None:
     write_dataset(folder / "graph.hop", hs.Graph.from_csc(indptr, indices), x=x, y=y)
 
 
+def prepare_times() -> None:
+    """Write random times of the edges, sorted within each node, as pyg-lib needs them."""
+    path = workload.folder() / "times.npy"
+    if path.exists():
+        return
+    graph = hs.Graph.from_csc(
+        workload.mapped("indptr"), workload.mapped("indices"), time=workload.random_times()
+    )
+    draft = path.with_suffix(".tmp.npy")
+    np.save(draft, np.asarray(graph.times))
+    draft.rename(path)
+
+
 def prepare_files() -> None:
     """Write the features again as raw files, and as Parquet with pyarrow's defaults."""
     import pyarrow as pa

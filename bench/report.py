@@ -21,8 +21,8 @@ def _verdict(met: Any) -> str:
 
 def ratio_row(section: Section, figures: Figures, ratio: Ratio) -> str:
     def speeds(name: str) -> np.typing.NDArray[np.float64]:
-        values = np.array([result["value"] for result in figures[name]])
-        return values if section.is_rate else 1 / values
+        values = np.array([result[ratio.time or "value"] for result in figures[name]])
+        return values if section.is_rate and not ratio.time else 1 / values
 
     peer = max(ratio.peers, key=lambda name: float(np.median(speeds(name))))
     middle = float(np.median(speeds(ratio.ours)) / np.median(speeds(peer)))

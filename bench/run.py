@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from plan import SECTIONS, WORKERS, Entry, Section
-from prepare import prepare
+from prepare import prepare, prepare_times
 from report import Figures, report
 from turns import take_turns
 
@@ -63,6 +63,8 @@ def main() -> None:
     # The targets are for two cores, also on a machine with more.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    if "time" in args.only:
+        prepare_times()
     for name in args.only:
         figures = measure(SECTIONS[name], args.peers)
         print("\n".join(report(SECTIONS[name], figures)), flush=True)

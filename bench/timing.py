@@ -16,21 +16,32 @@ EPOCH_BATCHES = 24
 
 
 def sampling(
-    sample: Callable[[NDArray[np.int64]], Any], ends: Callable[[Any], tuple[Any, Any]]
+    sample: Callable[[NDArray[np.int64]], Any],
+    ends: Callable[[Any], tuple[Any, Any]],
+    *,
+    usable: Callable[[slice], Any] | None = None,
+    typed: bool = False,
 ) -> Trial:
-    """M edges/s, the median of three batches. `ends` gives a result's edges in global ids."""
+    """M edges/s, the median of three batches. `ends` gives a result's edges in global ids.
+
+    `usable` is that of `check_edges`. With `typed`, the seeds are even nodes.
+    """
 
     def trial(rng: np.random.Generator) -> dict[str, float]:
         rates = []
         for _ in range(3):
             seeds = workload.draw_nodes(rng, workload.BATCH_SIZE)
+            if typed:
+                seeds = 2 * rng.choice(workload.num_nodes() // 2, len(seeds), replace=False)
             start = time.perf_counter()
             result = sample(seeds)
             seconds = time.perf_counter() - start
             src, dst = ends(result)
-            workload.check_edges(src, dst, seeds)
-            rates.append(len(src) / seconds / 1e6)
-        return {"value": float(np.median(rates))}
+            fanouts = workload.TYPED_FANOUTS if typed else workload.FANOUTS
+            workload.check_edges(src, dst, seeds, fanouts[0], usable)
+            rates.append((len(src) / seconds / 1e6, 1e3 * seconds))
+        rate, milliseconds = np.median(rates, axis=0).tolist()
+        return {"value": rate, "ms": milliseconds}
 
     return trial
 
@@ -65,16 +76,18 @@ def loading(loader: Iterable[Any], check: Callable[[Any], None]) -> Trial:
 
 
 class FreshSeeds:
-    """A torch sampler whose every epoch is `EPOCH_BATCHES` batches of new nodes."""
+    """A torch sampler of `EPOCH_BATCHES` batches of new nodes, or of half as many of links."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, links: bool = False) -> None:
         self._rng = np.random.default_rng(0)
+        self._count = workload.links().shape[1] if links else workload.num_nodes()
+        self._batches = EPOCH_BATCHES // 2 if links else EPOCH_BATCHES
 
     def __len__(self) -> int:
-        return min(EPOCH_BATCHES * workload.BATCH_SIZE, workload.num_nodes() // 2)
+        return min(self._batches * workload.BATCH_SIZE, self._count // 2)
 
     def __iter__(self) -> Any:
-        return iter(workload.draw_nodes(self._rng, len(self)).tolist())
+        return iter(self._rng.choice(self._count, len(self), replace=False).tolist())
 
 
 def building(build: Callable[[], Any], arrays: Callable[[Any], tuple[Any, Any, Any]]) -> Trial:

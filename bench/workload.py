@@ -9,6 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 FANOUTS = [15, 10, 5]
+TYPED_FANOUTS = [8, 5, 3]  # For each of the four edge types between even and odd nodes.
+TYPES = ["even", "odd"]
+LAST_TIME = 10**9
+SEED_TIME = LAST_TIME // 2
+LINKS = 1_000_000  # That a link loader draws its batches from.
 BATCH_SIZE = 1024
 FEATURES = 100
 CLASSES = 47
@@ -21,7 +26,7 @@ def folder() -> Path:
 
 @cache
 def mapped(name: str) -> NDArray[Any]:
-    """Return "indptr", "indices", "x", "y" or "shuffled" without reading it."""
+    """Return "indptr", "indices", "x", "y", "shuffled" or "times" without reading it."""
     return np.asarray(np.load(folder() / f"{name}.npy", mmap_mode="r"))
 
 
@@ -42,6 +47,31 @@ def destinations() -> NDArray[np.int32]:
     return np.repeat(np.arange(num_nodes(), dtype=np.int32), np.diff(mapped("indptr")))
 
 
+def weights() -> NDArray[np.float32]:
+    return np.random.default_rng(1).random(len(mapped("indices")), dtype=np.float32)
+
+
+def random_times() -> NDArray[np.int32]:
+    """Return what "times" holds sorted within each node."""
+    return np.random.default_rng(2).integers(LAST_TIME, size=len(mapped("indices")), dtype=np.int32)
+
+
+def links() -> NDArray[np.int64]:
+    """Return [2, LINKS] random edges."""
+    return mapped("shuffled")[:, :LINKS].astype(np.int64)
+
+
+def typed_edges() -> dict[tuple[str, str, str], NDArray[np.int32]]:
+    """Return the sorted edges between the nodes of each parity, whose ids are halved."""
+    src, dst = mapped("indices"), destinations()
+    kinds = (src & 1).astype(np.int8) * 2 + (dst & 1).astype(np.int8)
+    return {
+        (TYPES[kind // 2], "to", TYPES[kind % 2]): np.stack([src[chosen], dst[chosen]]) >> 1
+        for kind in range(4)
+        for chosen in [kinds == kind]
+    }
+
+
 def draw_nodes(rng: np.random.Generator, count: int) -> NDArray[np.int64]:
     return rng.choice(num_nodes(), min(count, num_nodes() // 2), replace=False)
 
@@ -51,13 +81,23 @@ def require(condition: Any, what: str) -> None:
         raise RuntimeError(f"Wrong result: expected {what}.")
 
 
-def check_edges(src: Any, dst: Any, seeds: Any) -> None:
-    """Check some of a sample's edges, given in global ids, and that the seeds have theirs."""
+def check_edges(
+    src: Any, dst: Any, seeds: Any, fanout: int = FANOUTS[0], usable: Any = None
+) -> None:
+    """Check some of a sample's edges, given in global ids, and that the seeds have theirs.
+
+    `usable` says of a node's slice of the edges which of them may be sampled.
+    """
     indptr, indices = mapped("indptr"), mapped("indices")
     src, dst, seeds = np.asarray(src), np.asarray(dst), np.asarray(seeds)
+
+    def sources(node: int) -> NDArray[np.int32]:
+        edges = slice(indptr[node], indptr[node + 1])
+        return indices[edges] if usable is None else indices[edges][usable(edges)]
+
     for i in range(0, len(src), len(src) // 200 + 1):
-        require(src[i] in indices[indptr[dst[i]] : indptr[dst[i] + 1]], "edges of the graph")
-    wanted = np.minimum(indptr[seeds + 1] - indptr[seeds], FANOUTS[0]).sum()
+        require(src[i] in sources(dst[i]), "usable edges of the graph")
+    wanted = sum(min(len(sources(seed)), fanout) for seed in seeds)
     require(np.isin(dst, seeds).sum() >= wanted, "the full fan-out for each seed")
 
 
