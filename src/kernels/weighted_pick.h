@@ -132,13 +132,19 @@ struct WeightedPicker {
     // About as many as cost what the scan does.
     const std::int64_t tries = (2 * wanted) + 8 + (request.degree / 4);
     std::int64_t got = 0;
+    std::uint64_t filter = request.holes.size > 0 ? ~std::uint64_t{0} : 0;  // Spares most searches.
     for (std::int64_t draw = 0; got < wanted && draw < tries; ++draw) {
       const std::int64_t edge = draw_one(request, random.word(draw));
-      if (taken.has(edge) || (request.holes.size > 0 && request.holes.has(edge))) continue;
+      const std::uint64_t bit = std::uint64_t{1} << (edge & 63);
+      if ((filter & bit) != 0) {
+        taken.listed = replace ? 0 : got;
+        if (taken.has(edge) || request.holes.has(edge)) continue;
+      }
       out[got++] = edge;
+      filter |= replace ? 0 : bit;
       if (taken.is_hashed) taken.set.insert(edge);
-      if (!replace) taken.listed = got;
     }
+    taken.listed = replace ? 0 : got;
     const std::int64_t at_once = replace ? 1 : wanted - got;
     for (std::int64_t draw = tries; got < wanted; got += at_once, draw += request.degree) {
       race(request, taken, random, draw, {scratch, out + got}, at_once);

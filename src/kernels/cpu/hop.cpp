@@ -79,7 +79,7 @@ struct Requests {
 HOPSTORE_KERNEL void prefetch_draws(const WeightedPicker& picker, EdgeRange edges,
                                     std::int64_t position) {
   const RandomStream random = picker.stream_at(position);
-  const std::int64_t draws = std::min<std::int64_t>(picker.fanout, 32) + 1;
+  const std::int64_t draws = std::min<std::int64_t>(picker.fanout, 32);
   for (std::int64_t draw = 0; draw < draws; ++draw) {
     __builtin_prefetch(picker.entry_of(edges, random, draw), 0, 2);
   }
