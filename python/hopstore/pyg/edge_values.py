@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
 
 from hopstore import _arrays, _core, _gpu
 from hopstore.graph import Graph
 from hopstore.pyg.attributes import StoredAttribute
-from hopstore.pyg.memo import Memo
+from hopstore.pyg.memo import Memo, counts_writes
 from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
 from hopstore.pyg.topology import as_array, with_values
 
-
-def find_times(op: str, source: Source, name: str) -> tuple[dict[NodeKey, Any], dict[EdgeKey, Any]]:
-    """Return the times of the node types and of the edge types that have them. One is empty."""
-    nodes = {key: n.values[name] for key, n in source.nodes.items() if name in n.values}
-    edges = {key: e.values[name] for key, e in source.edges.items() if name in e.values}
-    if not source.is_typed:  # Its attributes are told apart by their sizes.
-        nodes = nodes if any(a.key == name for a in source.nodes[None].attributes) else {}
-        edges = edges if any(a.key == name for a in source.edges[None].attributes) else {}
-    if nodes and edges:
-        raise ValueError(
-            f"[{op}] Expected time_attr {name!r} on nodes or on edges, got it on both: "
-            f"{next(iter(nodes))!r} and {next(iter(edges))}."
-        )
-    if not nodes and not edges:
-        raise ValueError(
-            f"[{op}] Expected time_attr to name an attribute with a value for each node or for "
-            f"each edge, got {name!r}."
-        )
-    return _whole(source, nodes), _whole(source, edges)
+_Result = TypeVar("_Result")
 
 
 def checked_times(op: str, name: str, item: str, count: int, times: Any) -> _core.Array:
@@ -39,61 +26,93 @@ def checked_times(op: str, name: str, item: str, count: int, times: Any) -> _cor
     return _core.checked_times(op, name, item, count, _arrays.to_core(op, name, tensor), stream)
 
 
-def timed_graphs(
-    op: str,
-    source: Source,
-    name: str,
-    nodes: dict[NodeKey, Any],
-    edges: dict[EdgeKey, Any],
-    memo: Memo,
-) -> dict[EdgeKey, Graph]:
-    """Return the graphs of the edge types that the results of `find_times` limit."""
-    graphs = {}
-    for key, own in source.edges.items():
-        src = ends_of(key)[0]
-        if key in edges:
-            graphs[key] = _derive(
-                op, named(f"time_attr {name!r}", key), key, own.graph, edges[key], "times", memo
+@dataclass(frozen=True)
+class EdgeValues:
+    op: str
+    source: Source
+    memo: Memo
+    epoch: int
+    """Values whose writes nobody counts, such as NumPy's, are read again when it changes."""
+
+    def weighted(self, name: str) -> dict[EdgeKey, Graph]:
+        """Return the graphs of the edge types that have the weights."""
+        source = self.source
+        found = {key: e.values[name] for key, e in source.edges.items() if name in e.values}
+        if not found and None in source.nodes and name in source.nodes[None].values:
+            found = {None: source.nodes[None].values[name]}  # As many nodes as edges hide its kind.
+        if not found:
+            raise ValueError(
+                f"[{self.op}] Expected weight_attr to name an edge attribute, got {name!r}."
             )
-        elif src in nodes:
-            label = named(f"time_attr {name!r}", src)
-            graphs[key] = _derive(op, label, key, own.graph, nodes[src], "source times", memo)
-    return graphs
+        return {
+            key: self._graph(key, named(f"weight_attr {name!r}", key), weights, "weights")
+            for key, weights in found.items()
+        }
 
+    def timed(self, name: str) -> tuple[dict[EdgeKey, Graph], dict[NodeKey, torch.Tensor]]:
+        """Return the graphs of the edge types that time limits, and the times that nodes have."""
+        label = functools.partial(named, f"time_attr {name!r}")
+        of_nodes, of_edges = self._find_times(name)
+        nodes = {key: self._node_times(key, label(key), times) for key, times in of_nodes.items()}
+        graphs = {}
+        for key in self.source.edges:
+            if key in of_edges:
+                graphs[key] = self._graph(key, label(key), of_edges[key], "times")
+            elif (src := ends_of(key)[0]) in nodes:
+                graphs[key] = self._graph(key, label(src), nodes[src], "source times")
+        return graphs, nodes
 
-def weighted_graphs(op: str, source: Source, name: str, memo: Memo) -> dict[EdgeKey, Graph]:
-    """Return the graphs of the edge types that have the weights."""
-    found = {key: e.values[name] for key, e in source.edges.items() if name in e.values}
-    if not found and None in source.nodes and name in source.nodes[None].values:
-        found = {None: source.nodes[None].values[name]}  # As many nodes as edges hide its kind.
-    if not found:
-        raise ValueError(f"[{op}] Expected weight_attr to name an edge attribute, got {name!r}.")
-    return {
-        key: _derive(
-            op,
-            named(f"weight_attr {name!r}", key),
-            key,
-            source.edges[key].graph,
-            weights,
-            "weights",
-            memo,
-        )
-        for key, weights in _whole(source, found).items()
-    }
+    def _find_times(self, name: str) -> tuple[dict[NodeKey, Any], dict[EdgeKey, Any]]:
+        op, source = self.op, self.source
+        nodes = {key: n.values[name] for key, n in source.nodes.items() if name in n.values}
+        edges = {key: e.values[name] for key, e in source.edges.items() if name in e.values}
+        shown = repr(name)
+        if not source.is_typed:  # Its attributes are told apart by their sizes.
+            if hasattr(times := (nodes | edges).get(None), "shape"):
+                shown += f" of shape {list(times.shape)}"  # type: ignore[union-attr]
+            nodes = nodes if any(a.key == name for a in source.nodes[None].attributes) else {}
+            edges = edges if any(a.key == name for a in source.edges[None].attributes) else {}
+        if nodes and edges:
+            raise ValueError(
+                f"[{op}] Expected time_attr {name!r} on nodes or on edges, got it on both: "
+                f"{next(iter(nodes))!r} and {next(iter(edges))}."
+            )
+        if not nodes and not edges:
+            raise ValueError(
+                f"[{op}] Expected time_attr to name an attribute with a value for each node or for "
+                f"each edge, got {shown}."
+            )
+        return nodes, edges
 
+    def _node_times(self, key: NodeKey, name: str, times: Any) -> torch.Tensor:
+        count = self.source.nodes[key].count
 
-def _whole(source: Source, values: dict[Any, Any]) -> dict[Any, Any]:
-    stored = {key: value for key, value in values.items() if isinstance(value, StoredAttribute)}
-    if not stored or source.fetch is None:
-        return values
-    return dict(
-        zip(stored, source.fetch([value.at(None) for value in stored.values()]), strict=True)
-    )
+        def check(whole: Any) -> torch.Tensor:
+            with torch.inference_mode(False):  # Or it would be read again at each epoch.
+                copy: torch.Tensor = _arrays.to_torch(
+                    checked_times(self.op, name, "node", count, whole)
+                )
+            return copy
 
+        return self._derived(("node times", key), [], times, count, check)
 
-def _derive(
-    op: str, name: str, key: EdgeKey, graph: Graph, values: Any, kind: str, memo: Memo
-) -> Graph:
-    return memo.get(
-        ("values", key), [graph, values], kind, lambda: with_values(op, name, graph, values, kind)
-    )
+    def _graph(self, key: EdgeKey, name: str, values: Any, kind: str) -> Graph:
+        graph = self.source.edges[key].graph
+        make = functools.partial(with_values, self.op, name, graph, kind=kind)
+        return self._derived(("values", key), [graph], values, kind, make)
+
+    def _derived(
+        self,
+        slot: Hashable,
+        inputs: list[Any],
+        values: Any,
+        options: Any,
+        make: Callable[[Any], _Result],
+    ) -> _Result:
+        def whole() -> Any:
+            fetch = self.source.fetch
+            is_stored = isinstance(values, StoredAttribute)
+            return fetch([values.at(None)])[0] if fetch and is_stored else values
+
+        epoch = None if counts_writes(values) else self.epoch
+        return self.memo.get(slot, [*inputs, values], (options, epoch), lambda: make(whole()))

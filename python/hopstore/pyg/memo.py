@@ -23,6 +23,13 @@ def state_of(value: Any) -> Any:
     return version, value.data_ptr(), value.shape, value.stride(), value.requires_grad
 
 
+def counts_writes(value: Any) -> bool:
+    """Return whether `state_of` tells when `value` has changed."""
+    if isinstance(value, Table):
+        return not value.core.region.is_borrowed
+    return isinstance(value, torch.Tensor) and not value.is_inference()
+
+
 @dataclass
 class _Entry:
     inputs: Sequence[Any]  # Held so that their ids are not reused.

@@ -2,16 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
+from torch_geometric.sampler.base import SubgraphType
 
-from hopstore import _arrays, _core
-from hopstore.pyg.source import EdgeKey, Source
+from hopstore import _arrays, _core, _gpu
+from hopstore.graph import Graph
+from hopstore.pyg import edge_types
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of
 
 Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the core's sampler, but for its arrays. The lists number the types."""
+
+    node_types: list[NodeKey]
+    counts: list[int]
+    edge_types: list[EdgeKey]
+    fanouts: list[list[int]]
+    num_hops: int
+    seed_type: NodeKey
+    subgraph_type: SubgraphType
+    replace: bool
+    weighted: bool
+    disjoint: bool
+    last: bool
+
+    def sampler(
+        self, op: str, graphs: Mapping[EdgeKey, Graph], links: _core.LinkOptions | None, gpu: int
+    ) -> tuple[_core.Sampler, frozenset[EdgeKey]]:
+        """Return it, and the edge types whose ids are lost when they are mirrored."""
+        known, number = self.edge_types, self.node_types.index
+        is_mirrored = self.subgraph_type == SubgraphType.bidirectional
+        steps = edge_types.mirrors(op, known) if is_mirrored else []
+        core = _core.Sampler.typed(
+            self.counts,
+            [
+                _core.EdgeType(graphs[key].core, fanouts, *map(number, ends_of(key)))
+                for key, fanouts in zip(known, self.fanouts, strict=True)
+            ],
+            num_hops=self.num_hops,
+            replace=self.replace,
+            weighted=self.weighted,
+            disjoint=self.disjoint,
+            last=self.last,
+            induced=self.subgraph_type == SubgraphType.induced,
+            mirrors=[_core.Mirror(*step) for step in steps],
+            seed_type=0 if links else number(self.seed_type),
+            links=links,
+            stream=_gpu.stream_for(gpu),
+        )
+        changed = {known[own] for own, _, _ in steps}
+        changed |= {known[other] for _, other, mutual in steps if mutual}
+        return core, frozenset(changed - {None})
 
 
 @dataclass(frozen=True)
@@ -26,33 +75,28 @@ class Plan:
         self, sample: _core.TypedSample, metadata: tuple[Any, ...]
     ) -> tuple[Output, dict[EdgeKey, torch.Tensor]]:
         """Return PyG's form of a sample, and each type's [2, edges] that `row` and `col` view."""
-        dtype = self.source.index_dtype
+        source, dtype = self.source, self.source.index_dtype
 
         def index(array: _core.Array) -> Any:
-            return _arrays.to_torch(array).to(dtype)
+            tensor = _arrays.to_torch(array)
+            return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
-        nodes = dict(zip(self.source.nodes, sample.nodes, strict=True))
-        edges = dict(zip(self.source.edges, sample.edges, strict=True))
-        indices = {key: index(own.ends) for key, own in edges.items()}
-        trees = {
-            key: index(batch) for key, own in nodes.items() if (batch := own.batch) is not None
-        }
-        fields: dict[str, dict[Any, Any]] = {
-            "node": {key: index(own.ids) for key, own in nodes.items()},
-            "row": {key: ends[0] for key, ends in indices.items()},
-            "col": {key: ends[1] for key, ends in indices.items()},
-            "edge": {
-                key: None if key in self.without_ids else _arrays.to_torch(own.ids)
-                for key, own in edges.items()
-            },
-        }
-        if trees:
-            fields["batch"] = trees
+        node, batch, node_hops = {}, {}, {}
+        for node_type, nodes in zip(source.nodes, sample.nodes, strict=True):
+            node[node_type], node_hops[node_type] = index(nodes.ids), nodes.per_hop
+            if (trees := nodes.batch) is not None:
+                batch[node_type] = index(trees)
+        indices, row, col, edge, edge_hops = {}, {}, {}, {}, {}
+        for key, edges in zip(source.edges, sample.edges, strict=True):
+            indices[key], edge_hops[key] = index(edges.ends), edges.per_hop
+            row[key], col[key] = indices[key][0], indices[key][1]
+            edge[key] = None if key in self.without_ids else _arrays.to_torch(edges.ids)
+        fields: dict[str, Any] = {"node": node, "row": row, "col": col, "edge": edge}
+        if batch:
+            fields["batch"] = batch
         if self.counts_hops:
-            fields["num_sampled_nodes"] = {key: own.per_hop for key, own in nodes.items()}
-            fields["num_sampled_edges"] = {key: own.per_hop for key, own in edges.items()}
-        if self.source.is_typed:
+            fields.update(num_sampled_nodes=node_hops, num_sampled_edges=edge_hops)
+        if source.is_typed:
             return HeteroSamplerOutput(**fields, metadata=metadata), indices
-        return SamplerOutput(
-            **{name: own[None] for name, own in fields.items()}, metadata=metadata
-        ), indices
+        plain = {name: by_type[None] for name, by_type in fields.items()}
+        return SamplerOutput(**plain, metadata=metadata), indices

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from typing import Any
 
@@ -11,14 +12,15 @@ from torch_geometric.sampler.base import SubgraphType
 
 from hopstore import _arrays, _checks, _core, _gpu
 from hopstore.graph import Graph, takes_latest
-from hopstore.pyg import edge_types, edge_values, fanouts, inputs
+from hopstore.pyg import fanouts, inputs
+from hopstore.pyg.edge_values import EdgeValues
 from hopstore.pyg.links import LinkTask, as_negative_sampling
 from hopstore.pyg.memo import Memo
-from hopstore.pyg.plan import Output, Plan
+from hopstore.pyg.plan import Output, Plan, Recipe
 from hopstore.pyg.reading import is_store_pair, read_source
 from hopstore.pyg.reading_stores import lends_tables
 from hopstore.pyg.seeding import Seeding
-from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, named
 
 
 class NeighborSampler(BaseSampler):  # type: ignore[misc]
@@ -143,100 +145,69 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         ]
 
     def read(self, custom_cls: Any = None) -> Source:
-        """Return the data as it is now."""
-        source = read_source(self.op, self.data, self._memo, self.gpu, custom_cls)
+        """Return the data as it is now, for a new epoch."""
         self._reads += 1
-        return source
+        return read_source(self.op, self.data, self._memo, self.gpu, custom_cls)
 
     def current(self) -> Source:
-        """Return `read()` if that is cheap, and else the same as the last time since it."""
+        """Return the same within an epoch: stores that are not ours are not asked again."""
+        read = functools.partial(read_source, self.op, self.data, self._memo, self.gpu)
         if not is_store_pair(self.data) or all(map(lends_tables, self.data)):
-            return self.read()
-        return self._memo.get(
-            "stores",
-            self.data,
-            (self._reads, self.gpu),
-            lambda: read_source(self.op, self.data, self._memo, self.gpu),
-        )
+            return read()
+        return self._memo.get("stores", self.data, (self._reads, self.gpu), read)
 
     def plan(self, source: Source, seeds: NodeKey | LinkTask, *, has_times: bool) -> Plan:
         """Return how `source` is sampled from nodes of a type, or from links."""
-        op, known = self.op, list(source.edges)
+        op = self.op
         self._check_options()
-        task = seeds if isinstance(seeds, LinkTask) else None
-        seed_type = None if isinstance(seeds, LinkTask) else inputs.node_type_of(op, source, seeds)
         graphs, node_times = self._graphs(source)
-        own_times = None if task else node_times.get(seed_type)
-        name = "edge_label_time" if task else "input_time"
-        if has_times and not self.is_temporal:
-            raise ValueError(f"[{op}] Expected time_attr to be set, since {name} is.")
-        if self.is_temporal and not has_times and own_times is None:
-            whose = "links" if task else named("nodes", seed_type)
-            raise ValueError(
-                f"[{op}] Expected {name} to be set, since time_attr {self.time_attr!r} gives the "
-                f"{whose} no time."
+        if isinstance(seeds, LinkTask):
+            task, seed_type, own_times = seeds, None, None
+            self._check_times("edge_label_time", "links", is_given=has_times, have_own=False)
+        else:
+            task, seed_type = None, inputs.node_type_of(op, source, seeds)
+            own_times, whose = node_times.get(seed_type), named("nodes", seed_type)
+            self._check_times(
+                "input_time", whose, is_given=has_times, have_own=own_times is not None
             )
+        recipe = self._recipe(source, seed_type)
 
-        lists = fanouts.by_type(op, self.num_neighbors, known)
-        numbers = {key: number for number, key in enumerate(source.nodes)}
-        options: dict[str, Any] = {
-            "num_hops": self.num_neighbors.num_hops,
-            "replace": self.replace,
-            "weighted": self.weight_attr is not None,
-            "disjoint": self.disjoint,
-            "last": self.is_temporal and self.temporal_strategy == "last",
-            "induced": self.subgraph_type == SubgraphType.induced,
-            "seed_type": numbers.get(seed_type, 0),
-        }
-        counts = [nodes.count for nodes in source.nodes.values()]
+        def make() -> tuple[_core.Sampler, frozenset[EdgeKey]]:
+            links = task.for_core(op, source, node_times) if task else None
+            return recipe.sampler(op, graphs, links, source.gpu)
 
-        def make() -> tuple[_core.Sampler, frozenset[EdgeKey], torch.Tensor | None]:
-            steps = (
-                edge_types.mirrors(op, known)
-                if self.subgraph_type == SubgraphType.bidirectional
-                else []
-            )
-            core = _core.Sampler.typed(
-                counts,
-                [
-                    _core.EdgeType(graphs[key].core, own, *(numbers[end] for end in ends_of(key)))
-                    for key, own in zip(known, lists, strict=True)
-                ],
-                mirrors=[_core.Mirror(*step) for step in steps],
-                links=task.for_core(op, source, node_times) if task else None,
-                stream=_gpu.stream_for(source.gpu),
-                **options,
-            )
-            mirrored = {
-                known[i] for own, other, mutual in steps for i in (own, other)[: 1 + mutual]
-            }
-            times = None
-            if own_times is not None:
-                label = named(f"time_attr {self.time_attr!r}", seed_type)
-                times = _arrays.to_torch(
-                    edge_values.checked_times(
-                        op, label, "node", source.nodes[seed_type].count, own_times
-                    )
-                )
-            return core, frozenset(mirrored - {None}), times
-
-        core, without_ids, times = self._memo.get(
-            ("plan", task.edge_type if task else seed_type, task is None),
-            [*graphs.values(), *node_times.values(), *(task.arrays if task else ())],
-            (
-                list(numbers),
-                counts,
-                known,
-                lists,
-                options,
-                self.subgraph_type,
-                task and task.options,
-            ),
+        core, without_ids = self._memo.get(
+            ("links", task.edge_type) if task else ("nodes", seed_type),
+            [*graphs.values(), *((*node_times.values(), *task.arrays) if task else ())],
+            (recipe, task and task.options),
             make,
         )
-        return Plan(
-            source, core, self.subgraph_type == SubgraphType.directional, without_ids, times
+        counts_hops = self.subgraph_type == SubgraphType.directional
+        return Plan(source, core, counts_hops, without_ids, own_times)
+
+    def _recipe(self, source: Source, seed_type: NodeKey) -> Recipe:
+        return Recipe(
+            node_types=list(source.nodes),
+            counts=[nodes.count for nodes in source.nodes.values()],
+            edge_types=list(source.edges),
+            fanouts=fanouts.by_type(self.op, self.num_neighbors, list(source.edges)),
+            num_hops=self.num_neighbors.num_hops,
+            seed_type=seed_type,
+            subgraph_type=self.subgraph_type,
+            replace=bool(self.replace),
+            weighted=self.weight_attr is not None,
+            disjoint=self.disjoint,
+            last=self.is_temporal and self.temporal_strategy == "last",
         )
+
+    def _check_times(self, name: str, whose: str, *, is_given: bool, have_own: bool) -> None:
+        if is_given and not self.is_temporal:
+            raise ValueError(f"[{self.op}] Expected time_attr to be set, since {name} is.")
+        if self.is_temporal and not is_given and not have_own:
+            raise ValueError(
+                f"[{self.op}] Expected {name} to be set, since time_attr {self.time_attr!r} gives "
+                f"the {whose} no time."
+            )
 
     def _check_options(self) -> None:
         op = self.op
@@ -255,33 +226,21 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
 
     def _graphs(self, source: Source) -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
         """Return the graphs with their weights or times, and the nodes' times if time is theirs."""
-
-        def find() -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
-            op, graphs = self.op, {key: edges.graph for key, edges in source.edges.items()}
-            node_times: dict[NodeKey, Any] = {}
-            if self.weight_attr is not None:
-                graphs |= edge_values.weighted_graphs(op, source, self.weight_attr, self._memo)
-            if self.time_attr is not None:
-                node_times, edge_times = edge_values.find_times(op, source, self.time_attr)
-                graphs |= edge_values.timed_graphs(
-                    op, source, self.time_attr, node_times, edge_times, self._memo
+        graphs = {key: edges.graph for key, edges in source.edges.items()}
+        values, node_times = EdgeValues(self.op, source, self._memo, self._reads), {}
+        if self.weight_attr is not None:
+            graphs |= values.weighted(self.weight_attr)
+        if self.time_attr is not None:
+            timed, node_times = values.timed(self.time_attr)
+            graphs |= timed
+        for key, graph in graphs.items():
+            if self.is_sorted and graph.edge_ids is not None:
+                order = "destination" if graph.times is None else "destination and then by time"
+                raise ValueError(
+                    f"[{self.op}] Expected {named('the edges', key)} to be sorted by {order}, as "
+                    "is_sorted=True says, but they are not. Sort them, or leave is_sorted out."
                 )
-            for key, graph in graphs.items():
-                if self.is_sorted and graph.edge_ids is not None:
-                    order = (
-                        "by destination and then by time"
-                        if graph.times is not None
-                        else "by destination"
-                    )
-                    raise ValueError(
-                        f"[{op}] Expected {named('the edges', key)} to be sorted {order}, as "
-                        "is_sorted=True says, but they are not. Sort them, or leave is_sorted out."
-                    )
-            return graphs, node_times
-
-        return self._memo.get(
-            "graphs", [source], (self.weight_attr, self.time_attr, self.is_sorted), find
-        )
+        return graphs, node_times
 
     @_gpu.retry_when_full
     def _sample(

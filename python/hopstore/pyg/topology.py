@@ -15,6 +15,7 @@ import torch
 
 from hopstore import _arrays, _core, _gpu
 from hopstore.graph import Graph, timed, weighted
+from hopstore.pyg.indexing import as_tensor
 from hopstore.table import Table
 
 _built: weakref.WeakValueDictionary[tuple[Any, ...], Graph] = weakref.WeakValueDictionary()
@@ -53,22 +54,18 @@ def with_values(op: str, name: str, graph: Graph, values: Any, kind: str) -> Gra
         _bases[made] = graph
         return made
 
-    raw = array.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-    mark = _fingerprint(op, name, raw.view(np.uint32) if raw.size % 4 == 0 else raw, 1 << 32)
+    host = np.ascontiguousarray(_arrays.to_core(op, name, array.cpu()))
+    raw = host.reshape(-1).view(np.uint32 if host.nbytes % 4 == 0 else np.uint8)
+    mark = _fingerprint(op, name, raw, 1 << 32)
     return _shared((id(graph), kind, array.dtype, array.shape, mark), make)
 
 
 def as_array(op: str, name: str, values: Any) -> torch.Tensor:
-    """Return numbers that are in a tensor, a table, an array or a list as a tensor."""
-    if isinstance(values, Table):
-        whole = values if values.core.is_flat else values.to("cpu")
-        array = whole.core.whole()
-    elif isinstance(values, torch.Tensor):
-        _arrays.to_core(op, name, values)  # It refuses what has no such numbers.
-        return values
-    else:
-        array = _arrays.to_core(op, name, np.array(values, order="C", copy=True))
-    tensor: torch.Tensor = _arrays.to_torch(array)
+    """Return numbers that are in a tensor, a table, an array or a list as a tensor to read."""
+    if not isinstance(values, Table):
+        return as_tensor(op, name, values)
+    whole = values if values.core.is_flat else values.to("cpu")
+    tensor: torch.Tensor = _arrays.to_torch(whole.core.whole())
     return tensor
 
 
