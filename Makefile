@@ -18,7 +18,7 @@ NATIVE_FILES := $(filter include/% src/% bindings/%,$(CXX_FILES))
 PYTHON_FOLDERS := $(shell find python -type d -not -name __pycache__)
 
 .PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint format \
-    stubs bench bench-ranks gpu-check gpu-wheels clean
+    stubs parity bench bench-ranks gpu-check gpu-wheels clean
 
 setup: .venv/.installed
 
@@ -120,6 +120,14 @@ $(PEERS)/pyg:
 $(PEERS)/dgl:
 	micromamba create -y -p $(abspath $@) -c conda-forge python=3.11 'dgl=2.3.0=py311h1772aec_0' \
 	    'pytorch=2.3.1=cpu*' 'torchdata<0.10' pydantic
+
+# The peer imports links to this checkout's modules and to the library that `setup` compiled.
+parity: setup | $(PEERS)/pyg
+	rm -rf build/parity && mkdir -p build/parity
+	cp -rs "$(CURDIR)/python/hopstore" build/parity
+	ln -s "$$($(BIN)/python -c 'import hopstore; print(hopstore._core.__file__)')" build/parity/hopstore
+	PYTHONPATH="$(CURDIR)/build/parity" $(PEERS)/pyg/bin/python -m pytest -q tests/peer \
+	    $(if $(ONLY),-k '$(ONLY)')
 
 bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 	$(BIN)/python bench/run.py --data build/bench --peers $(PEERS) $(if $(ONLY),--only $(ONLY)) \
