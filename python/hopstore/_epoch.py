@@ -33,6 +33,14 @@ class Stats:
     batches: int = 0
 
 
+class LoaderTimeoutError(TimeoutError, RuntimeError):
+    """Also a RuntimeError, which is what torch's loaders raise."""
+
+
+def timed_out(timeout: float) -> LoaderTimeoutError:
+    return LoaderTimeoutError(f"[{_OP}] No batch was ready within timeout={timeout} s.")
+
+
 def node_seeds(seeds: NDArray[np.int64]) -> Callable[[Positions], _core.Seeds]:
     """Return an epoch's `seeds_at` for seed nodes without times."""
     return lambda positions: _core.Seeds(_arrays.to_core(_OP, "seeds", seeds[positions]))
@@ -57,7 +65,7 @@ class Epoch(Iterator[Any]):
         *,
         key: tuple[int, int],
         length: Callable[[], int],
-        on_end: Callable[[], None] = lambda: None,
+        on_end: Callable[[], None] | None = None,
         lenders: Iterable[Any] = (),
         gpu: int = -1,
         timeout: float = 0,
@@ -76,7 +84,6 @@ class Epoch(Iterator[Any]):
         self._stats = stats or Stats()
         self._pipeline: _core.Pipeline | None = None  # Dropping it ends its threads.
         self._pending: deque[Request] = deque()
-        self._failure: Exception | None = None  # Of `positions`, after the pending batches.
         self._lock = RLock()
         for tensor in lenders:
             _lending.pause_while_shared(tensor, self)
@@ -94,17 +101,20 @@ class Epoch(Iterator[Any]):
     def close(self) -> None:
         """End the epoch now, and free the batches that were made ahead."""
         with self.paused():
-            self._requests, self._failure = iter(()), None
+            self._requests, self._on_end = iter(()), None
             self._pending.clear()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """End the threads. A batch is a pure function, so the pending ones are made again later."""
         with self._lock:
-            if self._pipeline is not None:
-                self._pipeline.stop()
-                self._pipeline = None
+            self._stop_threads()
             yield
+
+    def _stop_threads(self) -> None:
+        if self._pipeline is not None:
+            self._pipeline.stop()
+            self._pipeline = None
 
     @contextlib.contextmanager
     def _closing_on_error(self) -> Iterator[None]:
@@ -127,14 +137,7 @@ class Epoch(Iterator[Any]):
         return self._pipeline
 
     def _top_up(self) -> None:
-        while self._failure is None and not self._running().full():
-            try:
-                request = next(self._requests)
-            except StopIteration:
-                return
-            except Exception as error:
-                self._failure = error
-                return
+        while not self._running().full() and (request := next(self._requests, None)):
             self._submit(self._running(), *request)
             self._pending.append(request)
 
@@ -144,25 +147,25 @@ class Epoch(Iterator[Any]):
         step = min(_WAIT_MILLISECONDS, 1 + int(1000 * (self._timeout or 1)))
         while not pipeline.wait(step):
             if 0 < self._timeout < time.perf_counter() - start:
-                raise TimeoutError(f"[{_OP}] No batch was ready within timeout={self._timeout} s.")
+                raise timed_out(self._timeout)
         self._stats.wait += time.perf_counter() - start
         try:
             return pipeline.next(_gpu.torch_stream(self._gpu))
         except MemoryError:
-            with self.paused():  # Another try starts again from this batch.
-                raise
+            self._stop_threads()  # Another try starts again from this batch.
+            raise
 
     def _take(self) -> tuple[_core.Batch, Positions]:
         if not self._pending:
-            if self._failure is None:
+            if self._on_end is not None:
                 self._on_end()
-            raise self._failure or StopIteration
+            raise StopIteration
         batch, (_, positions) = self._next_made(), self._pending.popleft()
         self._stats.sample += batch.sample_seconds
         self._stats.gather += batch.gather_seconds
         self._stats.copy += batch.copy_seconds
         self._stats.batches += 1
         self._top_up()
-        if not self._pending and self._failure is None:
-            self.close()
+        if not self._pending:
+            self._stop_threads()
         return batch, positions

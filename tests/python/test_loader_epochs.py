@@ -93,8 +93,8 @@ def test_a_bad_position_is_an_error_in_its_place():
 def test_loaders_borrow_the_features_and_share_the_graph():
     data = random_data()
     sources = [shuffled(d).node_sampler.read() for d in (data, data, copy.copy(data))]
-    assert sources[0].graph is sources[1].graph is sources[2].graph
-    assert sources[2].node_attributes[0].table.local().ctypes.data == data.x.data_ptr()
+    assert len({id(source.edges[None].graph) for source in sources}) == 1
+    assert sources[2].nodes[None].attributes[0].table.local().ctypes.data == data.x.data_ptr()
 
 
 def test_each_epoch_sees_the_data_as_it_is(backend):

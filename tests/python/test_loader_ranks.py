@@ -46,15 +46,16 @@ def test_the_dealing_equals_a_plain_loop():
     for case in range(1500):
         size, ranks = rng.integers(1, 7, size=2).tolist()
         count, drop_last = int(rng.integers(4 * size * ranks)), case % 3 == 0
-        (order,) = list(Dealing(count, count + 1, True).positions(case, 2)) or [[]]
+        ((_, order),) = list(Dealing(count, count + 1, True).requests(case, 2)) or [(0, [])]
         assert sorted(order) == list(range(count))
         dealings = [Dealing(count, size, True, drop_last, rank, ranks) for rank in range(ranks)]
-        batches = in_turn([dealing.positions(case, 2) for dealing in dealings])
+        requests = in_turn([dealing.requests(case, 2) for dealing in dealings])
+        batches = [positions for _, positions in requests]
         sizes = [len(batch) for batch in batches]
 
         assert sizes == plain_sizes(count, size, ranks, drop_last)
         assert [seed for batch in batches for seed in batch] == list(order[: sum(sizes)])
-        assert in_turn([dealing.numbers for dealing in dealings]) == list(range(len(sizes)))
+        assert [number for number, _ in requests] == list(range(len(sizes)))
         assert {dealing.steps * ranks for dealing in dealings} == {len(sizes)}
         assert 0 not in sizes or count < len(sizes)
 
@@ -204,7 +205,8 @@ def disagree(comm):
         ({"batch_sampler": [[0]]}, ValueError, "no batch_sampler with comm"),
         ({"input_nodes": [1, 2, 200]}, IndexError, "got 200"),
         ({"data": None}, TypeError, "got NoneType"),
-        ({"disjoint": True}, NotImplementedError, "disjoint"),
+        ({"disjoint": True}, ValueError, "same disjoint"),
+        ({"fuse": "mean"}, NotImplementedError, "fuse"),
     ]:
         arguments = {"data": data, "num_neighbors": [2], "input_nodes": [1, 2, 3]}
         with pytest.raises(error, match=text):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch_geometric.loader
 from torch_geometric.sampler.base import SubgraphType
@@ -12,7 +13,7 @@ from torch_geometric.sampler.base import SubgraphType
 from hopstore import _core
 from hopstore.comm import Communicator
 from hopstore.pyg import inputs, ranks
-from hopstore.pyg.links import LinkTask, as_negative_sampling, label_batch
+from hopstore.pyg.links import LinkTask, as_negative_sampling, label_batch, labels_beside
 from hopstore.pyg.loading import Loading
 from hopstore.pyg.plan import Output, Plan
 from hopstore.pyg.source import Source
@@ -69,37 +70,9 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
                     f"{given}."
                 )
             self.neg_sampling = as_negative_sampling(op, neg_sampling, neg_sampling_ratio)
-            self.exclude_targets, self.strict_negatives = (
-                bool(exclude_targets),
-                bool(strict_negatives),
-            )
-            sampling = {
-                "num_neighbors": num_neighbors,
-                "subgraph_type": subgraph_type,
-                "replace": replace,
-                "disjoint": disjoint,
-                "temporal_strategy": temporal_strategy,
-                "time_attr": time_attr,
-                "weight_attr": weight_attr,
-                "is_sorted": is_sorted,
-                "directed": directed,
-            }
-            kwargs.update(
-                transform=transform,
-                transform_sampler_output=transform_sampler_output,
-                filter_per_worker=filter_per_worker,
-                fuse=fuse,
-            )
-            source = self._open(
-                data,
-                neighbor_sampler,
-                sampling,
-                seed=seed,
-                comm=comm,
-                device=device,
-                options=kwargs,
-            )
-            self.edge_label_index = edge_label_index
+            self.exclude_targets = bool(exclude_targets)
+            self.strict_negatives = bool(strict_negatives)
+            source = self._open(locals())
             self.input_data = inputs.link_input(
                 op,
                 source,
@@ -108,9 +81,10 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
                 edge_label_time,
                 kwargs.pop("input_id", None),
             )
-            self._shift_labels()
+            self.input_data.label = labels_beside(op, self.neg_sampling, self.input_data.label)
             self._refuse_what_the_sampler_lacks()
             self._start(source, comm, kwargs)
+            self._require_negatives()
 
     @property
     def link_sampler(self) -> Any:
@@ -120,29 +94,28 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
     def link_sampler(self, sampler: Any) -> None:
         self._sampler, self._owns_sampler = sampler, False
 
-    def _shift_labels(self) -> None:
-        label, negatives = self.input_data.label, self.neg_sampling
-        if label is None or negatives is None:
-            return
-        if negatives.is_triplet():
-            raise ValueError(
-                f"[{self._op}] Expected no edge_label with triplet negatives, got one. The "
-                "batches' src_index, dst_pos_index and dst_neg_index tell links from negatives."
-            )
-        if label.numel() > 0 and label.min() == 0:
-            self.input_data.label = label + 1  # 0 is for the negatives.
-
     def _refuse_what_the_sampler_lacks(self) -> None:
-        for name in ("exclude_targets", "strict_negatives"):
-            if (
-                getattr(self, name)
-                and not self._is_native
-                and not getattr(self._sampler, name, False)
-            ):
+        for name in () if self._is_native else ("exclude_targets", "strict_negatives"):
+            if getattr(self, name) and not getattr(self._sampler, name, False):
                 raise ValueError(
-                    f"[{self._op}] Expected {name} to be left to the custom neighbor_sampler, got "
-                    "True."
+                    f"[{self._op}] Expected no {name}=True, as the neighbor_sampler, a "
+                    f"{type(self._sampler).__name__}, makes the samples and does not have it set."
                 )
+
+    def _require_negatives(self) -> None:
+        """Sample the earliest link, which has the fewest negatives, rather than fail mid-epoch."""
+        task, times = self._task(), self.input_data.time
+        is_limited = task.neg_sampling is not None and (task.strict_negatives or times is not None)
+        # A sampler may never ask for that link.
+        if not (is_limited and self._count and self._is_native and self._orders_itself):
+            return
+        link = 0 if times is None else int(times.argmin())
+        try:
+            self._sample(np.array([link]), 0)
+        except ValueError as error:
+            raise ValueError(
+                f"[{self._op}] Expected negatives for each link, got none for link {link}: {error}"
+            ) from None
 
     def _task(self) -> LinkTask:
         links = self.input_data

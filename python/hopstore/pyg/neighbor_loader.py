@@ -60,36 +60,9 @@ class NeighborLoader(Loading, torch_geometric.loader.NeighborLoader):  # type: i
         with ranks.together(self._op, comm):
             if input_time is not None and time_attr is None and neighbor_sampler is None:
                 raise ValueError(f"[{self._op}] Expected time_attr to be set, since input_time is.")
-            sampling = {
-                "num_neighbors": num_neighbors,
-                "subgraph_type": subgraph_type,
-                "replace": replace,
-                "disjoint": disjoint,
-                "temporal_strategy": temporal_strategy,
-                "time_attr": time_attr,
-                "weight_attr": weight_attr,
-                "is_sorted": is_sorted,
-                "directed": directed,
-            }
-            kwargs.update(
-                transform=transform,
-                transform_sampler_output=transform_sampler_output,
-                filter_per_worker=filter_per_worker,
-                fuse=fuse,
-            )
-            source = self._open(
-                data,
-                neighbor_sampler,
-                sampling,
-                seed=seed,
-                comm=comm,
-                device=device,
-                options=kwargs,
-            )
-            self.input_nodes, self.input_time = input_nodes, input_time
-            self.input_id = kwargs.pop("input_id", None)
+            source = self._open(locals())
             self.input_data = inputs.node_input(
-                self._op, source, input_nodes, input_time, self.input_id
+                self._op, source, input_nodes, input_time, kwargs.pop("input_id", None)
             )
             self._start(source, comm, kwargs)
 

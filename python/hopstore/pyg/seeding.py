@@ -2,17 +2,51 @@
 
 from __future__ import annotations
 
-import struct
+import contextlib
+import itertools
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 import torch
 
 from hopstore import _checks, _core
-from hopstore.comm import Communicator
 
 # Batches made on request are numbered from here, far from those of an epoch.
 _FIRST_CALL = 1 << 63
 
-_PAIR = struct.Struct("QQ")
+_calls_of_batch: ContextVar[Iterator[int] | None] = ContextVar("calls_of_batch", default=None)
+
+
+def side_seed(seed: int, epoch: int) -> int:
+    """Return a seed for what an epoch draws besides its batches."""
+    return _core.batch_seed(seed, epoch, _FIRST_CALL)
+
+
+@contextlib.contextmanager
+def drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Let `generator` stand in for torch's global one, which is left as it was."""
+    state = torch.default_generator.get_state()
+    torch.default_generator.set_state(generator.get_state())
+    try:
+        yield
+    finally:
+        generator.set_state(torch.default_generator.get_state())
+        torch.default_generator.set_state(state)
+
+
+@contextlib.contextmanager
+def fixed_draws(seed: int) -> Iterator[None]:
+    """Fix what a user's code draws for one batch, from torch and from our samplers.
+
+    The first call of a sampler gets `seed` itself, and so gives what the core's threads would.
+    """
+    later = (_core.batch_seed(seed, 0, call) for call in itertools.count())
+    token = _calls_of_batch.set(itertools.chain([seed], later))
+    try:
+        with drawing_from(torch.Generator().manual_seed(seed)):
+            yield
+    finally:
+        _calls_of_batch.reset(token)
 
 
 class Seeding:
@@ -20,15 +54,16 @@ class Seeding:
 
     Without a seed, the first epoch draws one from torch's generator. Later epochs draw too, but
     only to notice that the generator was seeded again: in PyG that repeats or restarts a run.
-
-    Attributes:
-        comm: The ranks that must ask rank 0 for each epoch's pair, if they must.
     """
 
     def __init__(self, op: str, seed: int | None, generator: torch.Generator | None) -> None:
         if seed is not None and generator is not None:
             raise ValueError(f"[{op}] Expected seed or generator, got both.")
-        self._op = op
+        if not isinstance(generator, torch.Generator | None):
+            raise TypeError(
+                f"[{op}] Expected generator to be a torch.Generator, got a "
+                f"{type(generator).__name__}."
+            )
         self._follows_torch = seed is None
         self._seed = 0 if seed is None else _checks.seed(op, "seed", seed)
         self._generator = generator
@@ -38,13 +73,15 @@ class Seeding:
         self._named_epoch: int | None = None
         self._calls = 0
         self._is_restored = False
-        self.comm: Communicator | None = None
 
-    def follow_rank_zero(self, comm: Communicator) -> None:
-        """Take rank 0's seed. If it has none, that makes `next_epoch` collective, as this is."""
-        self._seed, follows_torch = _of_rank_zero(comm, self._op, self._seed, self._follows_torch)
-        self._follows_torch = bool(follows_torch)
-        self.comm = comm if follows_torch and comm.size > 1 else None
+    @property
+    def fixed_seed(self) -> int | None:
+        """The seed, unless it comes from torch."""
+        return None if self._follows_torch else self._seed
+
+    @fixed_seed.setter
+    def fixed_seed(self, seed: int | None) -> None:
+        self._seed, self._follows_torch = seed or 0, seed is None
 
     def set_epoch(self, epoch: int) -> int:
         number = _checks.integer("set_epoch", "epoch", epoch)
@@ -57,41 +94,36 @@ class Seeding:
     def upcoming(self) -> tuple[int, int]:
         """Return the next epoch's pair, which it keeps unless torch's generator is seeded again."""
         generator = self._generator or torch.default_generator
-        if (
-            self._follows_torch
-            and not self._is_restored
-            and generator.initial_seed() != self._torch_seed
-        ):
+        torch_seed = generator.initial_seed()
+        if self._follows_torch and not self._is_restored and torch_seed != self._torch_seed:
             state = generator.get_state()
             self._seed, self._epoch = self._draw(), self._named_epoch or 0
-            self._torch_seed = generator.initial_seed()
+            self._torch_seed = torch_seed
             generator.set_state(state)
         return self._seed, self._epoch
 
     def restore(self, seed: int, epoch: int) -> None:
         """Make that the next epoch's pair, whatever torch's generator says."""
-        self._seed, self._epoch, self._named_epoch = seed, epoch, None
+        self._seed, self._epoch, self._named_epoch, self._calls = seed, epoch, None, 0
         self._is_restored = True
         self._key_of_draw.clear()
 
-    def next_epoch(self, *, resumes: bool = False) -> tuple[int, int]:
-        """Return the pair. An epoch that `resumes` has drawn from torch's generator before."""
+    def choose_epoch(self, *, resumes: bool) -> tuple[int, int]:
+        """Return a pair to `begin`. An epoch that `resumes` has drawn from torch before."""
         if self._is_restored:
             self._torch_seed = (self._generator or torch).initial_seed()
             self._is_restored = False
         if self._follows_torch and not resumes:
-            # Every rank draws, so that generators which were seeded alike stay alike.
             self._follow_torch()
-        if self.comm is not None:
-            self._seed, self._epoch = _of_rank_zero(
-                self.comm, f"iter({self._op})", self._seed, self._epoch
-            )
-        key = self._seed, self._epoch
-        self._epoch, self._named_epoch, self._calls = self._epoch + 1, None, 0
-        return key
+        return self._seed, self._epoch
+
+    def begin(self, seed: int, epoch: int) -> None:
+        self._seed, self._epoch, self._named_epoch, self._calls = seed, epoch + 1, None, 0
 
     def next_call(self) -> int:
-        """Return the sampling seed for a batch that belongs to no epoch."""
+        """Return the sampling seed for a batch that is made on request."""
+        if (calls := _calls_of_batch.get()) is not None:
+            return next(calls)
         if torch.utils.data.get_worker_info() is not None:
             # Each worker of another loader has a copy of this object, but its own torch seed.
             return int(torch.randint(2**63 - 1, ()))
@@ -110,7 +142,3 @@ class Seeding:
     def _draw(self) -> int:
         device = "cpu" if self._generator is None else self._generator.device
         return int(torch.randint(2**63 - 1, (), generator=self._generator, device=device))
-
-
-def _of_rank_zero(comm: Communicator, op: str, *pair: int) -> tuple[int, ...]:
-    return _PAIR.unpack(comm.core.all_gather(_PAIR.pack(*pair), op)[0])

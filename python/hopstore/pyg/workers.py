@@ -1,130 +1,28 @@
-"""Epochs whose batches Python makes: in the thread that iterates, or in torch's processes."""
+"""Runs a loader's jobs in torch's worker processes."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import time
+import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils.data._utils import signal_handling
+from torch_geometric.loader.mixin import WorkerInitWrapper
 
-from hopstore import _core
-from hopstore._dealing import Positions
-from hopstore._epoch import Stats
-from hopstore.pyg.progress import Progress
-from hopstore.settings import set_num_threads
+from hopstore._epoch import timed_out
+from hopstore.pyg import traits
+from hopstore.pyg.jobs import Result, run_job
+from hopstore.pyg.memo import state_of
+from hopstore.pyg.progress import Job, Progress
+from hopstore.pyg.seeding import side_seed
+from hopstore.pyg.source import Source
+from hopstore.settings import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from hopstore.pyg.loading import Loading
-
-Job = tuple[Positions, int]  # And the batch's seed.
-
-
-def jobs_of(progress: Progress) -> Iterator[Job]:
-    for number, positions in progress.requests():
-        yield positions, _core.batch_seed(*progress.key, number)
-
-
-@contextlib.contextmanager
-def seeded_torch(seed: int) -> Iterator[None]:
-    """Fix what a custom sampler draws from torch, and leave the generator as it was."""
-    state = torch.default_generator.get_state()
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(state)
-
-
-class PythonEpoch(Iterator[Any]):
-    """Hands over `finish(made)` for each of `made`. An error, `close` or dropping it ends it."""
-
-    def __init__(
-        self,
-        made: Iterator[Any],
-        finish: Callable[[Any], Any],
-        progress: Progress,
-        length: Callable[[], int],
-        stats: Stats,
-    ) -> None:
-        self._made = made
-        self._finish = finish
-        self._progress = progress
-        self._length = length
-        self._stats = stats
-
-    def __len__(self) -> int:
-        return self._length()
-
-    def __next__(self) -> Any:
-        start = time.perf_counter()
-        try:
-            made = next(self._made)
-            self._stats.wait += time.perf_counter() - start
-            batch = self._finish(made)
-        except StopIteration:
-            self._progress.end()
-            raise
-        except BaseException:
-            self.close()
-            raise
-        self._stats.batches += 1
-        self._progress.hand_over()
-        return batch
-
-    def close(self) -> None:
-        made, self._made = self._made, iter(())
-        getattr(made, "close", lambda: None)()
-
-
-class Workers:
-    """torch's processes for one loader. With `persistent_workers` they serve all its epochs."""
-
-    def __init__(self, loader: Loading, *, assembles: bool, cores: list[list[int]]) -> None:
-        self.assembles = assembles
-        self._jobs = _Jobs()
-        self._generator = torch.Generator()
-        self._outer = torch.utils.data.DataLoader(
-            _Batches(loader, assembles),
-            batch_size=None,
-            sampler=self._jobs,
-            collate_fn=_unchanged,
-            generator=self._generator,
-            worker_init_fn=_Start(loader.worker_init_fn, cores),
-            **{name: getattr(loader, name) for name in _PASSED_ON},
-        )
-
-    def run(self, progress: Progress) -> Iterator[Any]:
-        """Start an epoch, which ends the one before if the processes are the same."""
-        self._jobs.current = jobs = jobs_of(progress)
-        self._generator.manual_seed(_core.batch_seed(*progress.key, 1 << 63))
-        return self._results(iter(self._outer), jobs)
-
-    def _results(self, results: Any, jobs: Iterator[Job]) -> Iterator[Any]:
-        try:
-            while not self._outer.persistent_workers or self._jobs.current is jobs:
-                try:
-                    yield next(results)
-                except StopIteration:
-                    return
-            raise RuntimeError(
-                "[loader] A later epoch has taken over this one's persistent workers."
-            )
-        except Exception:
-            self._stop(results)
-            raise
-        finally:
-            if not self._outer.persistent_workers:
-                self._stop(results)
-
-    def _stop(self, results: Any) -> None:
-        """End the processes now, since a traceback would keep them for as long as it lives."""
-        if self._outer._iterator is None or self._outer._iterator is results:
-            results._shutdown_workers()
-            self._outer._iterator = None
-
 
 _PASSED_ON = (
     "num_workers",
@@ -133,6 +31,102 @@ _PASSED_ON = (
     "prefetch_factor",
     "persistent_workers",
 )
+
+_is_starting = ContextVar("is_starting", default=False)
+
+
+def is_starting() -> bool:
+    """Return whether what is being pickled is for a loader's own workers."""
+    return _is_starting.get()
+
+
+def has_init_fn(loader: Loading) -> bool:
+    return _init_fn(loader) is not None
+
+
+def start_epoch(loader: Loading, source: Source, progress: Progress) -> Iterator[Result]:
+    """Return an epoch's results. Persistent workers serve it unless their copy is out of date."""
+    held, mark = _describe(loader, source)
+    workers, loader._workers = loader._workers, None
+    if workers is None or workers.mark != mark:
+        workers = Workers(loader, assembles=loader._filters_early and _can_assemble(loader, source))
+    run = _Run(workers, progress, loader.timeout)
+    if loader.persistent_workers:
+        # Spawning moves tensors to shared memory, so look again.
+        workers.held, workers.mark = held, _describe(loader, source)[1]
+        loader._workers = workers
+    return run
+
+
+class Workers:
+    """A DataLoader whose indices are jobs. Its processes end when it is dropped."""
+
+    def __init__(self, loader: Loading, *, assembles: bool) -> None:
+        self.held: list[Any] = []  # So that the ids in `mark` are not reused.
+        self.mark: Any = None
+        self.jobs = _Jobs()
+        self.generator = torch.Generator()
+        self.outer = torch.utils.data.DataLoader(
+            _Batches(loader, assembles),
+            batch_size=None,
+            sampler=self.jobs,
+            collate_fn=_unchanged,
+            generator=self.generator,
+            worker_init_fn=_start_worker,
+            **{name: getattr(loader, name) for name in _PASSED_ON},
+        )
+
+
+class _Run(Iterator[Result]):
+    """One epoch. It ends the one before if the processes are the same."""
+
+    def __init__(self, workers: Workers, progress: Progress, timeout: float) -> None:
+        self._workers = workers
+        self._timeout = timeout
+        self._jobs = workers.jobs.current = progress.jobs()
+        workers.generator.manual_seed(side_seed(*progress.key))
+        self._results: Any = workers.outer._iterator
+        token = _is_starting.set(True)
+        try:
+            self._results = self._guarded(iter, workers.outer)
+        finally:
+            _is_starting.reset(token)
+
+    def __next__(self) -> Result:
+        if self._workers.jobs.current is not self._jobs:
+            raise RuntimeError(
+                "[loader] Expected one epoch at a time on persistent workers, but a later one has "
+                "started."
+            )
+        result: Result = self._guarded(next, self._results)
+        return result
+
+    def close(self) -> None:
+        if not self._workers.outer.persistent_workers:
+            self._results._shutdown_workers()
+
+    def _guarded(self, step: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return step(argument)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._abort()
+            if type(error) is RuntimeError and str(error).startswith("DataLoader timed out"):
+                raise timed_out(self._timeout) from None
+            raise
+
+    def _abort(self) -> None:
+        """End the processes now. A traceback would keep them, and torch waits 5 s for each."""
+        results, self._workers.outer._iterator = self._results, None
+        if results is None or results._shutdown:
+            return
+        if results._worker_pids_set:  # Or torch would raise for each that ends.
+            signal_handling._remove_worker_pids(id(results))  # type: ignore[attr-defined]
+            results._worker_pids_set = False
+        for process in results._workers:
+            process.terminate()
+        results._shutdown_workers()
 
 
 class _Jobs:
@@ -143,27 +137,93 @@ class _Jobs:
         return self.current
 
 
-class _Batches(torch.utils.data.Dataset[Any]):
+class _Batches(torch.utils.data.Dataset[Result]):
+    """What a worker holds. Its loader's persistent workers must not keep that alive."""
+
     def __init__(self, loader: Loading, assembles: bool) -> None:
-        self._loader = loader
+        self._loader: Callable[[], Any] = weakref.ref(loader)
         self._assembles = assembles
+        self._source: Source | None = None
 
-    def __getitem__(self, job: Job) -> Any:
-        return self._loader.make_in_worker(*job, assembles=self._assembles)
+    def __len__(self) -> int:
+        return len(self._loader().dataset)
 
+    def __getitem__(self, job: Job) -> Result:
+        loader = self._loader()
+        if self._assembles and self._source is None:
+            self._source = loader._read()
+        return run_job(loader, job, self._source)
 
-class _Start:
-    def __init__(self, hook: Callable[[int], None] | None, cores: list[list[int]]) -> None:
-        self._hook = hook
-        self._cores = cores
-
-    def __call__(self, worker: int) -> None:
+    def start(self, worker: int) -> None:
+        loader = self._loader()
+        loader._leave_gpu()
+        loader._filters_early = self._assembles
         set_num_threads(1)  # As torch does for its own.
-        if self._cores:
-            os.sched_setaffinity(0, self._cores[worker])
-        if self._hook is not None:
-            self._hook(worker)
+        if loader._cores:
+            os.sched_setaffinity(0, loader._cores[worker])
+        if loader.worker_init_fn is not None:
+            loader.worker_init_fn(worker)
+        set_num_threads(max(get_num_threads(), torch.get_num_threads()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loader": self._loader()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loader=lambda: state["_loader"])
+
+
+def _start_worker(worker: int) -> None:
+    _is_starting.set(False)  # A fork inherits it.
+    info: Any = torch.utils.data.get_worker_info()
+    info.dataset.start(worker)
 
 
 def _unchanged(value: Any) -> Any:
     return value
+
+
+def _init_fn(loader: Loading) -> Any:
+    hook: Any = loader.worker_init_fn
+    while isinstance(hook, WorkerInitWrapper):  # PyG's context managers leave these behind.
+        hook = hook.func
+    return hook
+
+
+def _values(source: Source) -> list[Any]:
+    owners: list[Any] = [*source.nodes.values(), *source.edges.values()]
+    return [getattr(attribute, "value", None) for own in owners for attribute in own.attributes]
+
+
+def _can_assemble(loader: Loading, source: Source) -> bool:
+    """Return False if a batch needs a GPU or gradients, which stay in this process."""
+    values = [*_values(source), *(v for store in source.template.stores for v in store.values())]
+    values.append(getattr(loader.input_data, "label", None))
+    return source.gpu < 0 and not any(
+        getattr(value, "requires_grad", False)
+        or str(getattr(value, "device", "")).startswith("cuda")
+        for value in values
+    )
+
+
+def _describe(loader: Loading, source: Source) -> tuple[list[Any], Any]:
+    """Return the objects that a worker has a copy of, and a value that changes when they do."""
+    stores = [dict(store) for store in source.template.stores]
+    held = [
+        loader.data,
+        loader._sampler,
+        loader.transform,
+        loader.transform_sampler_output,
+        *(edges.graph for edges in source.edges.values()),
+        *_values(source),
+        *(value for store in stores for value in store.values()),
+    ]
+    is_shared = (isinstance(value, torch.Tensor) and value.is_shared() for value in held)
+    states = [
+        value if isinstance(value, int | str) else (id(value), None if shared else state_of(value))
+        for value, shared in zip(held, is_shared, strict=True)
+    ]
+    hook = _init_fn(loader)
+    hook = getattr(hook, "__func__", hook)  # PyG's are methods of the loader.
+    options = [getattr(loader, name) for name in (*_PASSED_ON, "_cores", "_filters_early")]
+    keys = [list(store) for store in stores]
+    return held, (states, keys, hook, options, traits.of_sampler(loader._sampler))
