@@ -73,6 +73,7 @@ class Seeding:
         self._named_epoch: int | None = None
         self._calls = 0
         self._is_restored = False
+        self.offset = 0  # Added to each draw, for ranks whose generators were seeded alike.
 
     @property
     def fixed_seed(self) -> int | None:
@@ -141,4 +142,5 @@ class Seeding:
 
     def _draw(self) -> int:
         device = "cpu" if self._generator is None else self._generator.device
-        return int(torch.randint(2**63 - 1, (), generator=self._generator, device=device))
+        drawn = torch.randint(2**63 - 1, (), generator=self._generator, device=device)
+        return int(drawn) + self.offset
