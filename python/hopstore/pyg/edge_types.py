@@ -14,14 +14,21 @@ _REVERSE = "rev_"
 
 def canonical(op: str, name: str, given: Any, known: Collection[EdgeKey]) -> _Typed:
     """Return the type that a triple, or as in PyG a relation or two node types, stands for."""
-    parts = tuple(given.split("__")) if isinstance(given, str) else given
     typed = [key for key in known if key is not None]
+    parts = given
+    if isinstance(given, str):
+        parts = [given] if any(key[1] == given for key in typed) else given.split("__")
     if isinstance(parts, tuple | list):
         matches = [key for key in typed if tuple(parts) in (key, key[1:2], key[::2])]
-        if len(matches) > 1:
-            matches = [key for key in matches if len(parts) == 2 and key[1] == "to"]
         if len(matches) == 1:
             return matches[0]
+        if len(parts) == 2 and (plain := (parts[0], "to", parts[1])) in matches:
+            return plain
+        if matches:
+            raise ValueError(
+                f"[{op}] Expected {name} to name one edge type, got {given!r}, which may be any of "
+                f"{matches}."
+            )
     raise ValueError(
         f"[{op}] Expected {name} to name one of the edge types {typed}, got {given!r}."
     )
@@ -48,14 +55,16 @@ def mirrors(op: str, known: Sequence[EdgeKey]) -> list[tuple[int, int, bool]]:
                 "types run the other way.",
                 stacklevel=2,
             )
-    return steps
+    # PyG mirrors the edges as they were sampled, so a type is read before its twin adds to it.
+    return sorted(steps, key=lambda step: step[2])
 
 
 def hiding(target: EdgeKey, known: Sequence[EdgeKey]) -> tuple[list[int], list[int]]:
     """Return the types in which a link may be an edge, and those in which its reverse may be.
 
-    Without a type that is named as its reverse, that is its own if it joins one type of node, and
-    else every type that runs the other way and is not named as the reverse of another.
+    The reverse of `target` is its twin, whose name differs by "rev_". Without one, a type between
+    two node types has as reverses all that run the other way and have no twin of their own. Within
+    one node type, a type holds links in both directions.
     """
     if target is None:
         return [0], [0]

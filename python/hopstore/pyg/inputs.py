@@ -14,7 +14,11 @@ from hopstore import _arrays
 from hopstore._dealing import Positions
 from hopstore.pyg.edge_types import canonical
 from hopstore.pyg.edge_values import checked_times
-from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
+from hopstore.pyg.topology import as_array
+
+_INDICES = {"edge_index", "edge_label_index"}
+_ROWS = (list, tuple, range)
 
 
 def checked_ids(op: str, name: str, values: Any, limit: int) -> torch.Tensor:
@@ -61,14 +65,10 @@ def edge_type_of(op: str, source: Source, given: Any, *, has_pairs: bool) -> Edg
             )
         return None
     # A graph without any edges cannot tell a new relation from a misspelt one.
-    is_triple = isinstance(given, tuple) and len(given) == 3
-    if (
-        has_pairs
-        and not source.edges
-        and is_triple
-        and all(end in source.nodes for end in given[::2])
-    ):
-        return given[0], given[1], given[2]
+    if has_pairs and not source.edges and isinstance(given, tuple | list) and len(given) in (2, 3):
+        src, relation, dst = given if len(given) == 3 else (given[0], "to", given[1])
+        if src in source.nodes and dst in source.nodes:
+            return src, relation, dst
     return canonical(op, "edge_label_index", given, source.edges)
 
 
@@ -104,21 +104,15 @@ def link_input(
     op: str, source: Source, given: Any, label: Any, time: Any, input_id: Any
 ) -> EdgeSamplerInput:
     """Return a link loader's seeds."""
-    key, pairs = None, given
-    if isinstance(given, str) or (
-        isinstance(given, tuple | list) and given and all(isinstance(s, str) for s in given)
-    ):
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    if _is_type(given):
         key, pairs = given, None
-    elif isinstance(given, tuple | list) and len(given) == 2 and _is_type(given[0]):
-        key, pairs = given
+    else:
+        key, pairs = given if is_pair and _is_type(given[0]) else (None, given)
     edge_type = edge_type_of(op, source, key, has_pairs=pairs is not None)
-    edges = source.edges.get(edge_type)
-    if edges is not None and pairs is None:
-        pairs = edges.graph.to_edges()
-    shape = getattr(pairs, "shape", None)
-    if (len(shape) != 2 or shape[0] != 2) if shape is not None else not _is_two_lists(pairs):
-        shown = type(pairs).__name__ if shape is None else list(shape)
-        raise ValueError(f"[{op}] Expected edge_label_index of shape [2, links], got {shown}.")
+    if pairs is None:
+        pairs = _all_edges(op, source, edge_type)
+    _require_two_rows(op, pairs)
     row, col = (
         checked_ids(op, f"edge_label_index[{i}]", pairs[i], source.nodes[end].count)
         for i, end in enumerate(ends_of(edge_type))
@@ -136,15 +130,37 @@ def link_input(
 
 
 def _is_type(value: Any) -> bool:
-    return isinstance(value, str | None) or (
-        isinstance(value, tuple | list) and len(value) > 0 and isinstance(value[0], str)
-    )
+    if isinstance(value, tuple | list):
+        return len(value) > 0 and all(isinstance(part, str) for part in value)
+    return isinstance(value, str | None)
 
 
-def _is_two_lists(pairs: Any) -> bool:
-    if not isinstance(pairs, tuple | list) or len(pairs) != 2:
-        return False
-    return all(hasattr(part, "__len__") for part in pairs) and len(pairs[0]) == len(pairs[1])
+def _all_edges(op: str, source: Source, edge_type: EdgeKey) -> Any:
+    edges = source.edges[edge_type]
+    if edges.graph.num_edges == 0 and edges.values.keys() & _INDICES == {"edge_label_index"}:
+        raise ValueError(
+            f"[{op}] Expected the links in edge_label_index, got none, and there is no "
+            f"{named('edge_index', edge_type)} to take them from. Pass the data's edge_label_index."
+        )
+    return edges.graph.to_edges()
+
+
+def _require_two_rows(op: str, pairs: Any) -> None:
+    shown: Any = type(pairs).__name__
+    if hasattr(pairs, "shape"):
+        shown = list(pairs.shape)
+        if len(shown) == 2 and shown[0] == 2:
+            return
+    elif isinstance(pairs, tuple | list):
+        shown = f"a {shown} of {len(pairs)}"
+        if len(pairs) == 2:
+            src, dst = (
+                [len(r)] if isinstance(r, _ROWS) else getattr(r, "shape", ()) for r in pairs
+            )
+            if len(src) == 1 and list(src) == list(dst):
+                return
+            shown = f"rows of the shapes {list(src)} and {list(dst)}"
+    raise ValueError(f"[{op}] Expected edge_label_index of shape [2, links], got {shown}.")
 
 
 def _per_item(
@@ -152,12 +168,16 @@ def _per_item(
 ) -> torch.Tensor | None:
     if values is None:
         return None
-    tensor = torch.as_tensor(values).cpu()
+    tensor = as_array(op, name, values)
+    if getattr(values, "requires_grad", False):
+        tensor = values
+    elif isinstance(values, list | tuple) and tensor.is_floating_point():
+        tensor = tensor.to(torch.get_default_dtype())
     if (tensor.shape[:1] if any_width else tensor.shape) != (count,):
         raise ValueError(
             f"[{op}] Expected one {name} per {item} ({count}), got shape {list(tensor.shape)}."
         )
-    return tensor
+    return tensor.cpu()
 
 
 def _times(op: str, name: str, item: str, count: int, times: Any) -> torch.Tensor | None:

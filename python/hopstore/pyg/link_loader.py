@@ -84,7 +84,8 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
             self.input_data.label = labels_beside(op, self.neg_sampling, self.input_data.label)
             self._refuse_what_the_sampler_lacks()
             self._start(source, comm, kwargs)
-            self._require_negatives()
+            if kwargs.get("sampler") is None and kwargs.get("batch_sampler") is None:
+                self._require_negatives()  # A sampler may never ask for the link that has none.
 
     @property
     def link_sampler(self) -> Any:
@@ -106,8 +107,7 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
         """Sample the earliest link, which has the fewest negatives, rather than fail mid-epoch."""
         task, times = self._task(), self.input_data.time
         is_limited = task.neg_sampling is not None and (task.strict_negatives or times is not None)
-        # A sampler may never ask for that link.
-        if not (is_limited and self._count and self._is_native and self._orders_itself):
+        if not (is_limited and self._is_native and len(self.input_data.row) > 0):
             return
         link = 0 if times is None else int(times.argmin())
         try:

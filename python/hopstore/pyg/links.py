@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import torch
 from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling
 
 from hopstore import _arrays, _core
+from hopstore.graph import Graph
 from hopstore.pyg import edge_types
 from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, store_of
 from hopstore.pyg.topology import as_array, graph_of
@@ -34,20 +36,26 @@ class LinkTask:
 
     @property
     def options(self) -> tuple[Any, ...]:
-        negatives = self.neg_sampling and (self.neg_sampling.mode.value, self.neg_sampling.amount)
+        given = self.neg_sampling
+        negatives = given and (given.mode.value, float(given.amount))
         return self.edge_type, negatives, self.exclude_targets, self.strict_negatives
 
     def for_core(
         self, op: str, source: Source, node_times: dict[NodeKey, Any]
     ) -> _core.LinkOptions:
+        """Return the options for `source`, whose `node_times` limit the negatives."""
         negatives, types = self.neg_sampling, ends_of(self.edge_type)
+        if negatives is not None and type(negatives).sample is not NegativeSampling.sample:
+            raise NotImplementedError(
+                f"[{op}] Expected neg_sampling to leave sample() as it is, since the core draws "
+                f"the negatives, got a {type(negatives).__name__}. Use src_weight and dst_weight, "
+                "or pass your negatives as links with the label 0."
+            )
 
         def array(name: str, values: Any) -> _core.Array | None:
-            return (
-                None
-                if values is None
-                else _arrays.to_core(op, name, as_array(op, name, values).cpu())
-            )
+            if values is None:
+                return None
+            return _arrays.to_core(op, name, as_array(op, name, values).cpu())
 
         src, dst = (
             _core.LinkEnd(
@@ -57,27 +65,25 @@ class LinkTask:
             )
             for key, name in zip(types, ("src_weight", "dst_weight"), strict=True)
         )
-        avoided = []
-        if self.strict_negatives and negatives is not None:
-            if self.edge_type in source.edges:
-                avoided.append(source.edges[self.edge_type].graph)
-            if self.known is not None:
-                size = source.nodes[types[0]].count, source.nodes[types[1]].count
-                avoided.append(graph_of(op, "edge_label_index", self.known, size, "cpu"))
-        hidden = (
-            edge_types.hiding(self.edge_type, list(source.edges))
-            if self.exclude_targets
-            else ([], [])
-        )
+        hidden, hidden_reversed = edge_types.hiding(self.edge_type, list(source.edges))
         return _core.LinkOptions(
             src=src,
             dst=dst,
             negatives=_core.Negatives[negatives.mode.value if negatives else "none"],
             amount=negatives.amount if negatives else 0,
-            avoided=[graph.core for graph in dict.fromkeys(avoided)],
-            hidden=hidden[0],
-            hidden_reversed=hidden[1],
+            avoided=[graph.core for graph in self._avoided(op, source)],
+            hidden=hidden if self.exclude_targets else [],
+            hidden_reversed=hidden_reversed if self.exclude_targets else [],
         )
+
+    def _avoided(self, op: str, source: Source) -> list[Graph]:
+        if not self.strict_negatives or self.neg_sampling is None:
+            return []
+        graphs = [source.edges[self.edge_type].graph] if self.edge_type in source.edges else []
+        if self.known is not None:
+            src, dst = (source.nodes[end].count for end in ends_of(self.edge_type))
+            graphs.append(graph_of(op, "edge_label_index", self.known, (src, dst), "cpu"))
+        return list(dict.fromkeys(graphs))  # They are one if the links are all edges.
 
     def metadata(self, links: EdgeSamplerInput, sample: _core.TypedSample) -> tuple[Any, ...]:
         """Return the `metadata` of PyG's sampler output."""
@@ -98,14 +104,38 @@ class LinkTask:
 
 def as_negative_sampling(op: str, given: Any, ratio: Any) -> NegativeSampling | None:
     """Return what a loader's `neg_sampling` and `neg_sampling_ratio` ask for."""
+    has_ratio = ratio is not None and not (isinstance(ratio, Real) and ratio == 0)
+    name, value = ("neg_sampling_ratio", ratio) if has_ratio else ("neg_sampling", given)
     try:
-        negatives = NegativeSampling.cast(("binary", ratio) if ratio else given)
+        return NegativeSampling.cast(("binary", ratio) if has_ratio else given)
     except (TypeError, ValueError, OverflowError) as error:
-        name, value = ("neg_sampling_ratio", ratio) if ratio else ("neg_sampling", given)
         raise ValueError(
             f"[{op}] Expected {name} to describe negatives, got {value!r}: {error}"
         ) from None
-    return negatives
+
+
+def labels_beside(
+    op: str, negatives: NegativeSampling | None, label: torch.Tensor | None
+) -> torch.Tensor | None:
+    """Return all links' labels, raised by 1 if they start at the 0 that negatives get."""
+    if label is None or negatives is None:
+        return label
+    if negatives.is_triplet():
+        raise ValueError(
+            f"[{op}] Expected no edge_label with triplet negatives, got one. The batches' "
+            "src_index, dst_pos_index and dst_neg_index tell links from negatives."
+        )
+    # torch can neither order nor add the wider unsigned types.
+    if label.numel() == 0 or label.double().min() != 0:
+        return label
+    if label.is_floating_point() or label.dtype == torch.bool:
+        return label + 1
+    if (label == (most := torch.iinfo(label.dtype).max)).any():
+        raise ValueError(
+            f"[{op}] Expected edge_label to stay below {most}, as labels that start at 0 rise by 1 "
+            f"beside negatives, got {most} in {_arrays.dtype_name(label.dtype)}. Use a wider dtype."
+        )
+    return (label.long() + 1).to(label.dtype)
 
 
 def label_batch(batch: Any, task: LinkTask, metadata: tuple[Any, ...]) -> None:
