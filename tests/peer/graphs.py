@@ -145,7 +145,7 @@ def _load(name, typed, order):
 
 
 def load(name, typed, order="destination"):
-    """Return a graph with edges "shuffled", by "destination", or by that and then the named time."""
+    """The edges are "shuffled", sorted by "destination", or by that and then the named time."""
     return copy.copy(_load(name, typed, order))
 
 

@@ -53,8 +53,8 @@ def picks(name, typed, degree, fanout, options):
         times = own[2 * len(own) // 3].repeat(DRAWS)
     fanouts = [fanout]
     if typed:
-        seeds, fanouts = (edges._key[2], seeds), dict.fromkeys(data.edge_types, [0])  # noqa: RUF024
-        fanouts[edges._key] = [fanout]
+        seeds = edges._key[2], seeds
+        fanouts = {key: [fanout if key == edges._key else 0] for key in data.edge_types}
     for store in data.node_stores:
         del store.x
     results = []
@@ -68,10 +68,7 @@ def picks(name, typed, degree, fanout, options):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_sets_of_edges_at_a_small_degree(name, typed, way):
-    if (name, typed) == ("imdb", True) and "time" in way and "replace" not in way:
-        fanout = 1  # A movie has three actors.
-    else:
-        fanout = 2
+    fanout = 1 if (name, typed) == ("imdb", True) else 2  # A movie has only three actors.
     assert p_value(*picks(name, typed, 7, fanout, WAYS[way])) > LEVEL
 
 
@@ -107,8 +104,8 @@ def test_sizes_of_batches_of_several_hops(name, typed, way):
     seeds = (edges._key[2], seeds) if typed else seeds
     loaders = node_loaders(data, [2, 2, 2], seeds, batch_sampler=[[0, 1, 2, 3]] * 200, **WAYS[way])
     sizes = [[sum(len(s.n_id) for s in b.node_stores) for b in loader] for loader in loaders]
-    edges = torch.tensor(sizes).float().quantile(torch.tensor([0.2, 0.4, 0.6, 0.8]))
-    assert p_value(*torch.bucketize(torch.tensor(sizes), edges).tolist()) > LEVEL
+    bounds = torch.tensor(sizes).float().quantile(torch.tensor([0.2, 0.4, 0.6, 0.8]))
+    assert p_value(*torch.bucketize(torch.tensor(sizes), bounds).tolist()) > LEVEL
 
 
 @pytest.mark.parametrize("mode", ["binary", "triplet"])

@@ -154,3 +154,12 @@ def test_excluding_targets_is_pyg_on_the_graph_without_them(name, way):
     kept = torch.tensor([frozenset(edge) not in targets for edge in data.edge_index.T.tolist()])
     [expected] = pyg.LinkNeighborLoader(**options | {"data": data.edge_subgraph(kept).contiguous()})
     assert_same_batch(got, expected)
+
+
+@pytest.mark.parametrize("negatives", [("binary", 1), ("triplet", 1), ("triplet", 2)], ids=str)
+@pytest.mark.parametrize("way", ["default", "edge_time"])
+def test_batches_of_one_link(monkeypatch, form, way, negatives):
+    options, edges = arguments("cora", form, way, count=3)
+    edges.edge_label_index, edges.edge_label = edges.edge_index[:, :3], torch.ones(3)
+    loaders = link_loaders(**options | {"batch_size": 1}, neg_sampling=negatives)
+    assert_same_given_the_negatives(monkeypatch, *loaders, edges._key)

@@ -207,3 +207,77 @@ def test_pygs_sampler_under_our_loader(name, typed):
     sampler = expected.node_sampler
     got = ours.NeighborLoader(data, [-1, -1], seeds, batch_size=32, neighbor_sampler=sampler)
     assert_same_batches(got, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*(stays directional|Cannot convert)")
+@pytest.mark.parametrize(
+    "relations",
+    [
+        ["even a even", "even rev_a even"],
+        ["odd a even", "odd b even", "even c odd"],
+        ["odd rev_a even", "even b odd"],
+        ["even rev_a odd", "odd a even", "even rev_b even"],
+        ["odd a even"],
+    ],
+    ids=", ".join,
+)
+def test_which_types_mirror_each_other(relations):
+    data = graphs.load("wiki_vote", typed=True)
+    stores = {key[::2]: data[key] for key in data.edge_types}
+    for key in data.edge_types:
+        del data[key]
+    for number, relation in enumerate(relations):
+        key = tuple(relation.split())
+        data[key].edge_index = stores[key[::2]].edge_index[:, number::5].contiguous()
+        data[key].edge_attr = stores[key[::2]].edge_attr[number::5]
+    seeds, _ = graphs.some_nodes(data, 40)
+    options = {"subgraph_type": "bidirectional", "is_sorted": True, "batch_size": 32}
+    assert_same_batches(*node_loaders(data, [-1, -1], seeds, **options))
+
+
+def test_types_without_edges_or_out_of_reach():
+    data = graphs.load("imdb", typed=True)
+    data["studio"].x, data["country"].num_nodes = torch.ones(5, 2), 3
+    data["studio", "made", "movie"].edge_index = torch.empty(2, 0, dtype=torch.long)
+    data["country", "has", "studio"].edge_index = torch.tensor([[2, 0], [1, 4]])
+    seeds, _ = graphs.some_nodes(data, 40)
+    for disjoint in (False, True):
+        assert_same_batches(
+            *node_loaders(data, [-1, -1], seeds, batch_size=32, is_sorted=True, disjoint=disjoint)
+        )
+
+
+def test_attributes_of_other_shapes(typed):
+    data = graphs.load("netscience", typed)
+    data.nodes_of_the_graph = torch.arange(data.num_nodes + 1)
+    for store in data.node_stores:
+        store.pair_index = torch.rand(3, store.num_nodes)
+        store.strided = torch.rand(4, store.num_nodes).T
+        store.hollow, store.scalar = torch.empty(store.num_nodes, 0), torch.tensor(7)
+    for store in data.edge_stores:
+        store.other_index = torch.randint(9, (2, store.num_edges))
+        store.edge_array, store.settings = store.edge_time.numpy(), {"a": 1}
+    seeds, _ = graphs.some_nodes(data, 40)
+    assert_same_batches(*node_loaders(data, [-1, -1], seeds, batch_size=32, is_sorted=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_workers": 2}, {"num_workers": 1, "filter_per_worker": True}],
+    ids=["default", "threads", "processes"],
+)
+def test_hooks_and_workers(typed, options):
+    def halve_the_seeds(out):
+        out.metadata = (out.metadata[0][::2], *out.metadata[1:])
+        return out
+
+    def count(batch):
+        batch.total = batch.num_edges
+        return batch
+
+    data = graphs.load("netscience", typed)
+    seeds, _ = graphs.some_nodes(data, 40)
+    options = {"transform": count, "transform_sampler_output": halve_the_seeds, **options}
+    got, expected = node_loaders(data, [-1, -1], seeds, batch_size=32, is_sorted=True, **options)
+    assert_same_batches(got, expected)
+    assert_same_batch(got([7, 0, 5]), expected([7, 0, 5]))
