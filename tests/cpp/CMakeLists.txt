@@ -12,6 +12,7 @@ if(HOPSTORE_GOOGLETEST)
 
   add_executable(hopstore_tests
     convert_test.cpp
+    draws_test.cpp
     graph_test.cpp
     loader_test.cpp
     memory_test.cpp
@@ -19,6 +20,7 @@ if(HOPSTORE_GOOGLETEST)
     parallel_test.cpp
     ranks_test.cpp
     sample_test.cpp
+    sampler_test.cpp
     table_test.cpp)
   hopstore_warnings(hopstore_tests)
   target_compile_options(hopstore_tests PRIVATE -O0)  # They take longer to compile than to run.

@@ -8,7 +8,8 @@ Ids column(const Table& table) {
   return to_vector(table.gather(iota(table.num_rows()), DType::kInt64));
 }
 
-void expect_stable_sort(const CscTables& csc, const Ids& src, const Ids& dst, std::int64_t nodes) {
+void expect_stable_sort(const GraphTables& csc, const Ids& src, const Ids& dst,
+                        std::int64_t nodes) {
   Ids order = iota(std::ssize(src));
   std::ranges::stable_sort(order, {}, [&](std::int64_t edge) { return dst[edge]; });
   Ids indptr(nodes + 1);
@@ -48,7 +49,7 @@ TEST(Graph, BuildIsRightForHubsAndForWideIds) {
   for (const DType index : {DType::kUInt32, DType::kInt64}) {
     for (const DType edge_id : {DType::kUInt32, DType::kInt64}) {
       const Threads threads(++count);
-      const CscTables csc =
+      const GraphTables csc =
           build_csc({"test", "src", src}, {"test", "dst", dst}, 50'000, {index, edge_id});
       expect_stable_sort(csc, src, dst, 50'000);
     }

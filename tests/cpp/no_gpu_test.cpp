@@ -11,7 +11,7 @@ TEST(NoGpu, AskingForOneSaysWhyThereIsNone) {
     const Table table = Table::copy_of(iota(4));
     const Graph graph = Graph::from_edges(iota(4), iota(4));
     const ArrayView on_gpu(&table, DType::kInt64, {1}, Device::gpu());
-    const BatchSpec spec{.graph = graph, .fanouts = {1}, .device = Device::gpu()};
+    const BatchSpec spec{.sampler = {graph, {1}}, .device = Device::gpu()};
     EXPECT_FALSE(cuda_started());
     EXPECT_EQ(num_gpus(), 0);
     const std::string why = why_no_gpu();
@@ -26,7 +26,7 @@ TEST(NoGpu, AskingForOneSaysWhyThereIsNone) {
     EXPECT_ERROR(GpuError, graph.to(Placement::gpu()), why);
     EXPECT_ERROR(GpuError, Graph::from_edges(on_gpu, on_gpu), why);
     EXPECT_ERROR(GpuError, sample_neighbors(graph, on_gpu, {{1}}), why);
-    EXPECT_ERROR(GpuError, make_batch(spec, iota(1), 0), why);
+    EXPECT_ERROR(GpuError, make_batch(spec, {iota(1)}, 0), why);
     EXPECT_ERROR(GpuError, Pipeline(spec), why);
     EXPECT_EQ(to_vector(table.gather(Ids{3})), Ids{3});
     std::fflush(stdout);

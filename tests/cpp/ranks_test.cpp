@@ -1,4 +1,5 @@
 // Communicators, sharding and files. The ranks are threads, so the sanitizers see all of them.
+#include <array>
 #include <filesystem>
 #include <thread>
 
@@ -90,6 +91,31 @@ TEST(Sharding, RanksShareTablesAndGraphs) {
       EXPECT_EQ(to_vector(sample_neighbors(graph, seeds, {{3, 2}}).edge_ids), expected);
     }
   });
+}
+
+TEST(Sharding, GraphsKeepTheirWeightsAndTimes) {
+  std::mt19937_64 rng(0);
+  for (const std::int64_t edges : {900, 1, 0}) {
+    const std::array columns{random_ids(rng, edges, 50), random_ids(rng, edges, 50),
+                             random_ids(rng, edges, 3), random_ids(rng, edges, 20)};
+    const auto list = [&](std::int64_t begin, std::int64_t end) {
+      const auto part = [&](int i) { return ArrayView(columns[i]).rows(begin, end); };
+      return EdgeList{part(0), part(1), 50, std::nullopt, part(2), part(3)};
+    };
+    const auto picks = [ids = iota(50)](const Graph& graph) {
+      return std::pair(
+          to_vector(sample_neighbors(graph, ids, {.fanouts = {3}, .weighted = true}).edge_ids),
+          to_vector(sample_neighbors(graph, ids, {.fanouts = {3}, .seed_times = ids}).edge_ids));
+    };
+    const Graph whole = Graph::from_edges(list(0, edges));
+    on_ranks(3, [&](Comm comm) {
+      const EdgeList own = list(edges * comm.rank() / 3, edges * (comm.rank() + 1) / 3);
+      EXPECT_EQ(picks(shard(comm, whole)), picks(whole));
+      EXPECT_EQ(picks(join_edges(comm, own)), picks(whole));
+      const Graph bare = Graph::from_edges(columns[0], columns[1], 50);
+      EXPECT_ERROR(std::invalid_argument, shard(comm, comm.rank() == 1 ? bare : whole), "weights");
+    });
+  }
 }
 
 TEST(RowFiles, ReadsAnyPatternAcrossFiles) {

@@ -1,11 +1,9 @@
 #include <array>
 #include <limits>
 #include <map>
-#include <set>
 
 #include "kernels/cpu/relabel.h"
-#include "kernels/pick.h"
-#include "sample/hops.h"
+#include "plain_picks.h"
 #include "support.h"
 
 namespace hopstore::test {
@@ -26,20 +24,6 @@ struct Numbering {
   Ids nodes;
   std::map<std::int64_t, std::int64_t> positions;
 };
-
-/// Floyd's method as it is usually written, on the documented random stream.
-Ids plain_picks(std::int64_t degree, std::int64_t fanout, bool replace, RandomStream random) {
-  if (fanout < 0 || degree == 0 || (!replace && degree <= fanout)) return iota(degree);
-  Ids picks;
-  std::set<std::int64_t> taken;
-  for (std::int64_t i = 0; i < fanout; ++i) {
-    const std::int64_t top = replace ? degree - 1 : degree - fanout + i;
-    const std::int64_t drawn = random.below(top + 1, i);
-    picks.push_back(!replace && taken.contains(drawn) ? top : drawn);
-    taken.insert(picks.back());
-  }
-  return picks;
-}
 
 /// A sample's arrays, one after the other: nodes, sources, destinations, ids and counts.
 using Flat = std::vector<Ids>;
@@ -160,15 +144,15 @@ TEST(Sample, RelabelsIdsBeyond32Bits) {
   EXPECT_EQ(to_vector(relabeller.result()), number.nodes);
 }
 
-TEST(Sample, TheDriverKeepsNodeAndEdgeTypesApart) {
+TEST(Sample, KeepsNodeAndEdgeTypesApart) {
   // Users 2 and 1 rate item 0, and users 0 and 1 follow user 2.
-  const Graph rates = Graph::from_edges(Ids{2, 1}, Ids{0, 0}, 3);
+  const Graph rates = Graph::from_edges({Ids{2, 1}, Ids{0, 0}, 1, 3});
   const Graph follows = Graph::from_edges(Ids{0, 1}, Ids{2, 2}, 3);
   const Ids all{-1, -1};
-  const auto seeds = [](const Ids& ids) { return Table::copy_of(iota(3)).gather(ids); };
-  const std::vector<EdgeTypeInput> types{{rates.view(), 0, 1, all}, {follows.view(), 0, 0, all}};
+  const Sampler sampler({3, 1}, {{rates, all, 0, 1}, {follows, all, 0, 0}},
+                        {.num_hops = 2, .seed_type = 1});
 
-  const TypedSample sample = sample_hops({{3, seeds({})}, {3, seeds({0})}}, types, {2, false, 0});
+  const TypedSample sample = sampler.sample({Ids{0}}, 0);
 
   EXPECT_EQ(to_vector(sample.nodes[0].ids), (Ids{2, 1, 0}));
   EXPECT_EQ(sample.nodes[0].per_hop, (Ids{0, 2, 1}));

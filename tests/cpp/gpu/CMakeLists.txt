@@ -22,6 +22,7 @@ add_library(hopstore_gpu_suite OBJECT
   loader_test.cpp
   placement_test.cpp
   sample_test.cpp
+  sampler_test.cpp
   small_test.cpp
   wholegraph_test.cpp)
 hopstore_gpu_test_options(hopstore_gpu_suite)

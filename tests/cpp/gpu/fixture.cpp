@@ -5,6 +5,7 @@
 #include <typeinfo>
 
 #include "core/portable.h"
+#include "graph/internal.h"
 #include "memory/gpu_runtime.h"
 
 namespace hopstore::test {
@@ -237,13 +238,26 @@ std::string GpuTest::dump(const Table& table) {
 }
 
 std::string GpuTest::dump(const Graph& graph) {
-  const std::optional<Table>& ids = graph.edge_ids();
-  return dump(graph.indptr()) + dump(graph.indices()) + (ids ? dump(*ids) : "");
+  std::string text = concat(graph.num_sources(), dump(graph.indptr()), dump(graph.indices()));
+  for_each_optional_table(graph.tables(), [&](const std::optional<Table>& table, const char* name) {
+    if (table) text += name + dump(*table);
+  });
+  return text;
 }
 
 std::string GpuTest::dump(const Sample& sample) {
   return text_of(sample.nodes_per_hop) + text_of(sample.edges_per_hop) + dump(sample.nodes) +
-         dump(sample.edges) + dump(sample.edge_ids);
+         dump(sample.edges) + dump(sample.edge_ids) + (sample.batch ? dump(*sample.batch) : "");
+}
+
+std::string GpuTest::dump(const TypedSample& sample) {
+  const auto maybe = [&](const std::optional<Array>& array) { return array ? dump(*array) : "-"; };
+  std::string text = maybe(sample.link_src) + maybe(sample.link_dst);
+  for (const auto& [ids, per_hop, batch] : sample.nodes)
+    text += text_of(per_hop) + dump(ids) + maybe(batch);
+  for (const auto& [ends, ids, per_hop] : sample.edges)
+    text += text_of(per_hop) + dump(ends) + dump(ids);
+  return text;
 }
 
 std::string GpuTest::dump(const Batch& batch) {

@@ -93,6 +93,7 @@ class GpuTest : public ::testing::Test {
   [[nodiscard]] std::string dump(const Table& table);
   [[nodiscard]] std::string dump(const Graph& graph);
   [[nodiscard]] std::string dump(const Sample& sample);
+  [[nodiscard]] std::string dump(const TypedSample& sample);
   [[nodiscard]] std::string dump(const Batch& batch);
 
   /// Whether `array` lies in memory that the allocator of `stream` gave.

@@ -55,19 +55,49 @@ TEST_F(Small, Samples) {
   }
 }
 
+TEST_F(Small, SamplesInEveryOtherWay) {
+  const Ids src = random_ids(rng, 1800, 6);
+  const Ids dst = random_ids(rng, 1800, 6);
+  const Ids times = random_ids(rng, 1800, 6);
+  std::vector<double> weights(1800);  // So uneven that the tries run out.
+  for (double& weight : weights)
+    weight = std::array{0.0, 1.0, 1.0, 1e-9, 1e-9, 1e-9, 1e-9, 1e-9}[below(8)];
+  const Graph graph = Graph::from_edges({src, dst, 6, 6, weights, times});
+  const Ids ids{3, 1, 3};
+  const LinkOptions links{.negatives = Negatives::kBinary, .hidden = {0}, .hidden_reversed = {1}};
+  for (SamplerOptions options :
+       {SamplerOptions{.weighted = true},
+        {.replace = true, .weighted = true, .links = links},
+        {.disjoint = true, .strategy = TimeStrategy::kLast, .links = links},
+        {.induced = true, .links = links},
+        {.mirrors = {{0, 0}, {0, 1, true}}}}) {
+    options.num_hops = 2;
+    const auto sample = [&](Placement where, const ArrayView& nodes) {
+      const Graph placed = graph.to(where, stream);
+      Seeds seeds{nodes};
+      if (options.links) seeds.destinations = ids;
+      if (options.disjoint) seeds.times = ids;
+      const Sampler sampler({6}, {{placed, {90, 2}}, {placed, {2, 0}}}, options, stream);
+      return dump(sampler.sample(seeds, 0, stream));
+    };
+    for (const Placement where : {kOnGpu, kPinned})
+      EXPECT_SAME(sample(where, put(ids)), sample(kOnHost, ids));
+  }
+}
+
 TEST_F(Small, LoadsBatches) {
   const Table features = Table::copy_of(noise({50, 4}, DType::kFloat32));
-  const BatchSpec cpu{random_graph(50, 400),          {3, 2}, false,
-                      {features, features, features}, {},     DType::kInt32};
+  const Graph graph = random_graph(50, 400);
+  const BatchSpec cpu{{graph, {3, 2}}, {{features}, {features}, {features}}, {}, DType::kInt32};
   for (const Placement where : {kOnGpu, kOnHost}) {
     BatchSpec spec = cpu;
     spec.device = kGpu;
-    spec.graph = cpu.graph.to(where, stream);
-    spec.node_tables = {features, features.to(kPinned, stream), features.to(kOnGpu, stream)};
+    spec.sampler = {graph.to(where, stream), {3, 2}};
+    spec.node_tables = {{features}, {features.to(kPinned, stream)}, {features.to(kOnGpu, stream)}};
     Pipeline pipeline(spec);
-    for (int i = 0; i < 3; ++i) pipeline.submit(iota(4), i);
+    for (int i = 0; i < 3; ++i) pipeline.submit({iota(4)}, i);
     for (int i = 0; i < 3; ++i)
-      EXPECT_SAME(dump(pipeline.next(stream)), dump(make_batch(cpu, iota(4), i)));
+      EXPECT_SAME(dump(pipeline.next(stream)), dump(make_batch(cpu, {iota(4)}, i)));
   }
 }
 

@@ -54,8 +54,8 @@ TEST_F(SimulatedAbsence, WorkOnTheHostDoesNotStartCuda) {
   {
     const Table table = Table::copy_of(iota(4)).to(kOnHost);
     table.scatter(iota(4), iota(4));
-    Pipeline pipeline({Graph::from_edges(iota(4), iota(4)).to(kOnHost), {1}, false, {table}});
-    pipeline.submit(iota(2), 0);
+    Pipeline pipeline({{Graph::from_edges(iota(4), iota(4)).to(kOnHost), {1}}, {{table}}});
+    pipeline.submit({iota(2)}, 0);
     EXPECT_EQ(to_vector(pipeline.next().node_rows[0]), iota(2));
   }
   EXPECT_TRUE(!cuda_version().empty() && !cuda_started());

@@ -38,11 +38,10 @@ TEST_F(SimulatedDevices, ALoaderServesAGpuThatIsNotCurrent) {
   const Graph graph = random_graph(30, 200);
   const Stream other{simulator_create_stream(1)};
   for (const Placement where : {kOnHost, kPinned, kOnOther}) {
-    Pipeline pipeline({.graph = graph.to(where),
-                       .fanouts = {3},
-                       .node_tables = {ids, ids.to(kPinned), ids.to(kOnOther)},
+    Pipeline pipeline({.sampler = {graph.to(where), {3}},
+                       .node_tables = {{ids}, {ids.to(kPinned)}, {ids.to(kOnOther)}},
                        .device = kOther});
-    pipeline.submit(iota(4), 0);
+    pipeline.submit({iota(4)}, 0);
     const Batch batch = pipeline.next(other);
     for (const Array& rows : batch.node_rows) {
       EXPECT_EQ(simulator_locate(rows.data), 1);
@@ -71,7 +70,7 @@ TEST_F(SimulatedDevices, OneCallUsesOneGpu) {
   EXPECT_ERROR(std::invalid_argument, table.to(kOnHost).scatter(here, there), "cuda:1");
   EXPECT_ERROR(std::invalid_argument, Graph::from_edges(here, there), "cuda:1");
   EXPECT_ERROR(std::invalid_argument, sample_neighbors(graph, here, {{1}}), "cuda:1");
-  EXPECT_ERROR(std::invalid_argument, Pipeline({.graph = graph, .fanouts = {1}, .device = kGpu}),
+  EXPECT_ERROR(std::invalid_argument, Pipeline({.sampler = {graph, {1}}, .device = kGpu}),
                "cuda:1");
   EXPECT_ERROR(std::invalid_argument,
                Table::from_parts({table.parts()[0], Table::copy_of(here).parts()[0]}), "cuda:1");

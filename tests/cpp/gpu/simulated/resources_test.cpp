@@ -11,10 +11,10 @@ using namespace std::chrono_literals;
 struct SimulatedResources : GpuTest {
   BatchSpec spec_at(Placement graph) {
     const Array rows = noise({60, 3}, DType::kFloat32);
-    return {.graph = random_graph(60, 500).to(graph, stream),
-            .fanouts = {3, 2},
-            .node_tables = {table_of(rows, Home::kHost), table_of(rows, Home::kGpu),
-                            table_of(rows, Home::kTieredInOrder)},
+    return {.sampler = {random_graph(60, 500).to(graph, stream), {3, 2}},
+            .node_tables = {{table_of(rows, Home::kHost)},
+                            {table_of(rows, Home::kGpu)},
+                            {table_of(rows, Home::kTieredInOrder)}},
             .index_dtype = DType::kInt32,
             .device = kGpu};
   }
@@ -87,7 +87,7 @@ TEST_F(SimulatedResources, ASampleWaitsOnceAndOnceMoreForEachHopThatMustCount) {
 TEST_F(SimulatedResources, TakingABatchDoesNotWait) {
   for (const Placement graph : kPlacements) {
     Pipeline pipeline(spec_at(graph), {.threads = 1});
-    pipeline.submit(iota(5), 0);
+    pipeline.submit({iota(5)}, 0);
     ASSERT_TRUE(pipeline.wait(60s));
     EXPECT_EQ(GROWTH("syncs", pipeline.next(stream)), 0);
   }
@@ -98,9 +98,9 @@ TEST_F(SimulatedResources, ATrainingStepLeavesOtherStreamsAlone) {
     const BatchSpec spec = spec_at(graph);
     Pipeline pipeline(spec);
     const auto step = [&] {
-      pipeline.submit(iota(5), 0);
-      EXPECT_SAME(dump(pipeline.next(stream)), dump(make_batch(spec, put(iota(5)), 0, stream)));
-      for (const Table& table : spec.node_tables) {
+      pipeline.submit({iota(5)}, 0);
+      EXPECT_SAME(dump(pipeline.next(stream)), dump(make_batch(spec, {put(iota(5))}, 0, stream)));
+      for (const auto& [table, type] : spec.node_tables) {
         table.scatter(put(iota(5)), table.gather(put(iota(5)), {}, stream), stream);
       }
     };
@@ -135,11 +135,11 @@ TEST_F(SimulatedResources, BatchesMadeAheadTakeAnEighthOfTheFreeMemory) {
   const std::int64_t capacity = simulator_set_capacity(8 << 20);
   {
     Pipeline pipeline(
-        {.graph = random_graph(60, 0), .fanouts = {1}, .node_tables = {wide}, .device = kGpu},
+        {.sampler = {random_graph(60, 0), {1}}, .node_tables = {{wide}}, .device = kGpu},
         {.threads = 1, .depth = 50});
-    pipeline.submit(iota(30), 0);
+    pipeline.submit({iota(30)}, 0);
     static_cast<void>(pipeline.next(stream));
-    while (!pipeline.full()) pipeline.submit(iota(30), 0);
+    while (!pipeline.full()) pipeline.submit({iota(30)}, 0);
     EXPECT_LE(1, pipeline.pending());
     EXPECT_LE(pipeline.pending(), 3);
   }
@@ -167,12 +167,29 @@ TEST_F(SimulatedResources, GraphsAndSamplesSurviveEachFailingAllocation) {
   });
 }
 
+TEST_F(SimulatedResources, LinksAndSubgraphsSurviveEachFailingAllocation) {
+  const Ids ends = random_ids(rng, 40, 8);
+  const Graph graph = Graph::from_edges({put(iota(40)), put(ends), 40, 40, iota(40), ends}, stream);
+  for (const bool disjoint : {false, true}) {
+    const Sampler sampler({40}, {{graph, {2}}},
+                          {.num_hops = 1,
+                           .weighted = true,
+                           .disjoint = disjoint,
+                           .induced = !disjoint,
+                           .mirrors = {{0, 0}},
+                           .links = LinkOptions{.hidden = {0}}},
+                          stream);
+    expect_to_survive_each_failure(
+        [&] { return dump(sampler.sample({put(iota(40)), ends}, 0, stream)); });
+  }
+}
+
 TEST_F(SimulatedResources, ALoaderSurvivesEachFailingAllocation) {
   for (const Placement graph : {kOnHost, kOnGpu}) {
     const BatchSpec spec = spec_at(graph);
     expect_to_survive_each_failure([&] {
       Pipeline pipeline(spec, {.threads = 1});
-      pipeline.submit(iota(3), 0);
+      pipeline.submit({iota(3)}, 0);
       return dump(pipeline.next(stream));
     });
   }
@@ -186,12 +203,12 @@ TEST_F(SimulatedResources, AFailingOrWrongAllocatorLeaksNothing) {
                            if (calls++ == good) throw std::runtime_error("no more");
                            return stream.allocate(shape, dtype, device);
                          }};
-    EXPECT_ERROR(std::runtime_error, make_batch(spec, iota(3), 0, failing), "no more");
+    EXPECT_ERROR(std::runtime_error, make_batch(spec, {iota(3)}, 0, failing), "no more");
   }
   const Stream wrong{stream.handle, [&](const Shape&, DType dtype, Device device) {
                        return stream.allocate({1}, dtype, device);
                      }};
-  EXPECT_ERROR(std::invalid_argument, spec.node_tables[1].gather(put(iota(2)), {}, wrong),
+  EXPECT_ERROR(std::invalid_argument, spec.node_tables[1].table.gather(put(iota(2)), {}, wrong),
                "allocator");
 }
 
