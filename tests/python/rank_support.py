@@ -30,6 +30,12 @@ CONTEXT.set_forkserver_preload(
 SIZES = [1, 2, 3, 4]
 
 
+def start_server():
+    # Importing PyG may ask torch for a GPU, which otherwise spoils CUDA for the server's children.
+    with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+        multiprocessing.forkserver.ensure_running()
+
+
 def _rank_main(pipe, environment, rank, size, work, args, store):
     gc.freeze()  # Or a collection walks, and so copies, all of torch.
     os.environ.clear()
@@ -54,9 +60,7 @@ def run_ranks(size, work, *args, group=False, timeout=60, killed=(), env=None):
     The ranks have torchrun's variables, and with `group` also a gloo group. `timeout` is their
     communicators'. `work` is a function at the top of a module.
     """
-    # Importing PyG may ask torch for a GPU, which otherwise spoils CUDA for the server's children.
-    with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
-        multiprocessing.forkserver.ensure_running()
+    start_server()
     with tempfile.TemporaryDirectory() as folder:
         environment = {
             **os.environ,

@@ -1,4 +1,4 @@
-"""`NeighborLoader(comm=...)`, and the dealing of seeds."""
+"""Loaders with `comm`, and the dealing of seeds."""
 
 import copy
 import pickle
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from dataset_support import write_random
+from epoch_support import BUYS, SELLS, content, contents, make, positions_of, typed_data
 from loader_support import assert_batch_of, assert_same_batches, fingerprint, random_data
 from rank_support import SIZES, run_ranks
 from torch_geometric.data import Data
@@ -248,3 +249,99 @@ def leave_early(comm):
 def test_a_rank_that_leaves_hangs_nobody():
     first, second = run_ranks(2, leave_early)
     assert sorted(first + second) == list(range(200))
+
+
+WAYS = [
+    ("typed nodes", {"disjoint": True}),
+    ("timed nodes", {"temporal_strategy": "last", "seed": 1}),
+    ("links", {"exclude_targets": True, "strict_negatives": True}),
+    ("typed timed links", {"neg_sampling": ("triplet", 2), "edge_label": None, "seed": 1}),
+]
+
+
+def every_way(comm):
+    torch.manual_seed(0 if comm is None else comm.rank)
+    epochs = [list(make(kind, batch_size=2, shuffle=True, comm=comm, **own)) for kind, own in WAYS]
+    if comm is not None:
+        (batch,) = make("typed timed links", **two_links(), comm=comm)
+        links = batch[BUYS]
+        count = 2 * (comm.rank < 2)
+        assert links.edge_label_index.shape == (2, count)
+        assert len(links.edge_label) == len(links.edge_label_time) == count
+    return [list(zip(positions_of(epoch), contents(epoch), strict=True)) for epoch in epochs]
+
+
+def two_links():
+    ids = torch.arange(2)
+    return {"edge_label_index": (BUYS, ids.expand(2, 2)), "edge_label": ids, "edge_label_time": ids}
+
+
+def test_typed_timed_and_link_batches_are_those_of_one_process():
+    for expected, *per_rank in zip(every_way(None), *run_ranks(3, every_way), strict=True):
+        batches = in_turn(per_rank)
+        assert [len(positions) for positions, _ in batches] == [2] * 5 + [1] * 4
+        assert batches[:5] == expected[:5]
+        assert [s for own, _ in batches for s in own] == [s for own, _ in expected for s in own]
+
+
+def disagree_on_links(comm):
+    ids, fewer = torch.arange(14), typed_data()
+    del fewer[SELLS]
+    pairs = torch.stack([ids, ids])
+    common = {"edge_label_index": (BUYS, pairs), "num_neighbors": {BUYS: [1], SELLS: [2]}}
+    for change, name in [
+        ({"edge_label_index": (BUYS, pairs.flip(1))}, "edge_label_index"),
+        ({"edge_label_index": (SELLS, pairs)}, "edge_type"),
+        ({"edge_label": ids % 2}, "edge_label"),
+        ({"edge_label_time": ids}, "seed times"),
+        ({"neg_sampling": ("binary", 2)}, "neg_sampling"),
+        ({"neg_sampling": {"mode": "binary", "dst_weight": torch.ones(30)}}, "dst_weight"),
+        ({"strict_negatives": True}, "strict_negatives"),
+        ({"temporal_strategy": "last"}, "temporal_strategy"),
+        ({"num_neighbors": {BUYS: [2], SELLS: [1]}}, "num_neighbors"),
+        ({"data": fewer, "num_neighbors": [1]}, "graph"),
+    ]:
+        with pytest.raises(ValueError, match=f"same {name}, .* on rank 1"):
+            make("typed timed links", **common | (change if comm.rank else {}), comm=comm)
+    with pytest.raises(ValueError, match="same seed times"):
+        make("timed nodes", input_time=ids + comm.rank, comm=comm)
+    order = [BUYS, SELLS][:: 1 - 2 * comm.rank]
+    make("typed nodes", num_neighbors={key: [1] for key in order}, comm=comm)
+
+
+def test_ranks_that_differ_in_links_labels_times_or_types_all_raise():
+    run_ranks(2, disagree_on_links)
+
+
+def resume(comm):
+    for options in ({"seed": comm.rank}, {}):
+        torch.manual_seed(comm.rank)
+        options |= {"batch_size": 2, "shuffle": True, "comm": comm}
+        loader = make("links", **options)
+        states, expected = [loader.state_dict()], []
+        for batch in loader:
+            expected.append(content(batch))
+            states.append(loader.state_dict())
+        following = contents(loader)
+        torch.manual_seed(7)
+        resumed = make("links", **options)
+        for done, own in enumerate(states):
+            for state in (own, pickle.loads(comm.all_gather(pickle.dumps(own))[0])):
+                resumed.load_state_dict(state)
+                assert (contents(resumed), contents(resumed)) == (expected[done:], following)
+
+    with pytest.raises(ValueError, match=r"same ranks \(1\), got 2"):
+        make("links", **options | {"comm": None}).load_state_dict(states[1])
+    if comm.rank == 0:
+        resumed.load_state_dict(states[1])
+    with pytest.raises(ValueError, match="same loaded state, got one within epoch 0 on rank 0"):
+        iter(resumed)
+
+    options |= {"num_workers": 1, "worker_init_fn": abs, "multiprocessing_context": "fork"}
+    processes = make("links", **options)
+    processes.load_state_dict(states[1])
+    assert contents(processes) == expected[1:]
+
+
+def test_ranks_resume_from_their_own_states_or_from_rank_zeros():
+    run_ranks(2, resume)

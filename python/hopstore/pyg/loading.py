@@ -159,6 +159,7 @@ class Loading(BatchMaking, torch.utils.data.DataLoader[Any]):
             progress = self._schedule.next_epoch()
             if plan is None or self._has_own_steps or self._needs_processes():
                 return python_epoch(self, source, progress, pin)
+            self._workers = None  # An earlier epoch may have had persistent ones.
             return native_epoch(self, plan, progress, pin)
 
     @contextlib.contextmanager

@@ -83,17 +83,22 @@ class _Run(Iterator[Result]):
     def __init__(self, workers: Workers, progress: Progress, timeout: float) -> None:
         self._workers = workers
         self._timeout = timeout
-        self._jobs = workers.jobs.current = progress.jobs()
+        self._jobs = progress.jobs()
+        workers.jobs.current = weakref.ref(self._jobs)
         workers.generator.manual_seed(side_seed(*progress.key))
-        self._results: Any = workers.outer._iterator
+        persisting = workers.outer._iterator
+        self._results: Any = persisting
         token = _is_starting.set(True)
         try:
             self._results = self._guarded(iter, workers.outer)
         finally:
             _is_starting.reset(token)
+        if persisting is None:
+            # If its queues were collected with it, torch would wait 5 s for each process.
+            weakref.finalize(workers, _shut_down, self._results, os.getpid()).atexit = False
 
     def __next__(self) -> Result:
-        if self._workers.jobs.current is not self._jobs:
+        if self._workers.jobs.current() is not self._jobs:
             raise RuntimeError(
                 "[loader] Expected one epoch at a time on persistent workers, but a later one has "
                 "started."
@@ -129,12 +134,14 @@ class _Run(Iterator[Result]):
         results._shutdown_workers()
 
 
-class _Jobs:
-    def __init__(self) -> None:
-        self.current: Iterator[Job] = iter(())
+class _Jobs(Iterator[Job]):
+    """Those of the latest epoch, which it does not keep alive."""
 
-    def __iter__(self) -> Iterator[Job]:
-        return self.current
+    def __init__(self) -> None:
+        self.current: Callable[[], Iterator[Job] | None] = lambda: None
+
+    def __next__(self) -> Job:
+        return next(self.current() or iter(()))
 
 
 class _Batches(torch.utils.data.Dataset[Result]):
@@ -176,6 +183,11 @@ def _start_worker(worker: int) -> None:
     _is_starting.set(False)  # A fork inherits it.
     info: Any = torch.utils.data.get_worker_info()
     info.dataset.start(worker)
+
+
+def _shut_down(results: Any, parent: int) -> None:
+    if os.getpid() == parent:
+        results._shutdown_workers()
 
 
 def _unchanged(value: Any) -> Any:
