@@ -20,6 +20,7 @@ from link_support import (
     negatives_of,
     one_batch,
 )
+from rank_support import run_ranks
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data
 from torch_geometric.sampler import BaseSampler, NegativeSampling
@@ -138,7 +139,7 @@ def test_an_edge_type_may_be_named_in_short(name, link_type):
         ({"neg_sampling": {"mode": "binary", "src_weight": [1] * 30}}, 3),
         ({"neg_sampling": "triplet", "neg_sampling_ratio": 1.5}, 5),
         ({"neg_sampling": ("triplet", 4), "neg_sampling_ratio": 0.0}, 12),
-        ({"neg_sampling_ratio": 0, "strict_negatives": True}, 0),
+        ({"neg_sampling_ratio": torch.tensor(0), "strict_negatives": True}, 0),
     ],
 )
 def test_negatives_are_asked_for_in_any_form(options, count):
@@ -157,6 +158,20 @@ def test_a_stored_dataset_gives_the_batches_of_its_data(tmp_path):
             for own in (hs.open(tmp_path / "d.hop"), data)
         )
         assert list(map(contents, made)) == list(map(contents, wanted))
+
+
+def load_shards(comm, path):
+    options = {"neg_sampling": "triplet", "exclude_targets": True, "strict_negatives": True}
+    sharded, whole = (
+        list(map(contents, loader(dataset, None, [2, 2], batch_size=100, comm=comm, **options)))
+        for dataset in (hs.open(path, comm=comm), hs.open(path))
+    )
+    return len(sharded), sharded == whole
+
+
+def test_a_sharded_dataset_gives_the_same_batches(tmp_path):
+    write_random(tmp_path / "d.hop", with_ids=False)
+    assert run_ranks(2, load_shards, tmp_path / "d.hop") == [(2, True)] * 2
 
 
 def test_a_ready_sampler_brings_its_own_options():
@@ -240,8 +255,8 @@ def test_bad_arguments_are_refused_when_the_loader_is_made(options, error, words
 @pytest.mark.parametrize(
     ("given", "error", "words"),
     [
-        (None, ValueError, "one of the edge types.*rates.*got None"),
-        (PAIRS, ValueError, "one of the edge types.*got None"),
+        (None, ValueError, "an edge type or.*rates.*got no type"),
+        (PAIRS, ValueError, "an edge type or.*got no type"),
         (("user", PAIRS), ValueError, "one of the edge types.*got 'user'"),
         ((("user", "rats", "item"), PAIRS), ValueError, "one of the edge types.*rats"),
         ((("user", "item"), PAIRS), ValueError, "may be any of.*rates.*buys"),
@@ -255,6 +270,11 @@ def test_bad_typed_links_are_refused_by_name(given, error, words):
     data["user", "buys", "item"].edge_label_index = PAIRS
     with pytest.raises(error, match=rf"^\[LinkNeighborLoader\] .*{words}"):
         LinkNeighborLoader(data, [2], given)
+
+
+def test_more_negatives_than_fit_in_memory_are_refused():
+    with pytest.raises(MemoryError, match="fewer negatives"):
+        one_batch(graph(None), None, [2], neg_sampling_ratio=2**32)
 
 
 def test_a_position_out_of_range_is_refused():

@@ -64,6 +64,11 @@ def edge_type_of(op: str, source: Source, given: Any, *, has_pairs: bool) -> Edg
                 f"type, got {given!r}."
             )
         return None
+    if given is None:
+        raise ValueError(
+            f"[{op}] Expected edge_label_index to be an edge type or (edge type, pairs), as the "
+            f"graph has the types {list(source.edges)}, got no type."
+        )
     # A graph without any edges cannot tell a new relation from a misspelt one.
     if has_pairs and not source.edges and isinstance(given, tuple | list) and len(given) in (2, 3):
         src, relation, dst = given if len(given) == 3 else (given[0], "to", given[1])
@@ -85,7 +90,7 @@ def node_input(
     count = source.nodes[node_type_of(op, source, key)].count
     nodes: Any = range(count) if chosen is None else chosen
     if isinstance(nodes, list | tuple):
-        nodes = np.asarray(nodes)
+        nodes = as_array(op, "input_nodes", nodes)
     is_mask = _arrays.dtype_name(getattr(nodes, "dtype", None)) == "bool"
     if is_mask:
         if tuple(nodes.shape) != (count,):

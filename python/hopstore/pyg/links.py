@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling
 
@@ -104,7 +104,7 @@ class LinkTask:
 
 def as_negative_sampling(op: str, given: Any, ratio: Any) -> NegativeSampling | None:
     """Return what a loader's `neg_sampling` and `neg_sampling_ratio` ask for."""
-    has_ratio = ratio is not None and not (isinstance(ratio, Real) and ratio == 0)
+    has_ratio = ratio is not None and bool(np.any(np.asarray(ratio) != 0))
     name, value = ("neg_sampling_ratio", ratio) if has_ratio else ("neg_sampling", given)
     try:
         return NegativeSampling.cast(("binary", ratio) if has_ratio else given)
