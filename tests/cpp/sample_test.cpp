@@ -122,6 +122,13 @@ TEST(Sample, IsTheSameOnAnyThreadsSegmentsAndIdWidths) {
 TEST(Sample, KeepsItsBitsFromReleaseToRelease) {
   const Graph star = Graph::from_edges(iota(1000), Ids(1000));
   EXPECT_EQ(flat_sample(star, {0}, {{5}, false, 42})[2], (Ids{880, 273, 17, 133, 178}));
+  const SampleOptions weighted{{5}, false, 42, true};
+  Ids weights = iota(1000);
+  EXPECT_EQ(flat_sample(star.with_weights(weights), {0}, weighted)[2],
+            (Ids{688, 274, 991, 933, 910}));
+  weights[7] = std::int64_t{1} << 62;  // The tries run out.
+  EXPECT_EQ(flat_sample(star.with_weights(weights), {0}, weighted)[2],
+            (Ids{7, 203, 781, 587, 475}));
   EXPECT_EQ(to_vector(epoch_order(6, 42, 1)), (Ids{5, 2, 1, 3, 0, 4}));
   EXPECT_EQ(batch_seed(42, 1, 2), 4288795313491023803ULL);
 }

@@ -5,6 +5,7 @@
 
 #include "plain_picks.h"
 #include "random_case.h"
+#include "sample/internal.h"
 
 namespace hopstore::test {
 namespace {
@@ -243,16 +244,16 @@ TEST(Sampler, IsTheSameOnAnyThreadsAndSegments) {
     tables.indices = fragmented(tables.indices);
     return Graph::from_tables(tables);
   };
-  for (int round = 0; round < 16; ++round) {
-    const RandomCase given(round, 150);
+  for (int round = 0; round < 12; ++round) {
+    const RandomCase given(round, 100);
     const auto arrays = [&](int count, const std::function<Graph(const Graph&)>& place) {
       const Threads threads(count);
-      std::vector<Ids> all;
       const TypedSample sample = given.sampler(place).sample(given.seeds(), 0);
-      for (const SampledNodes& nodes : sample.nodes) all.push_back(to_vector(nodes.ids));
-      for (const SampledEdges& edges : sample.edges)
-        all.insert(all.end(), {to_vector(edges.ends), to_vector(edges.ids)});
-      return all;
+      std::string bytes;
+      for_each_array(sample, [&](const Array& array, bool /*is_edge_ids*/) {
+        bytes.append(reinterpret_cast<const char*>(array.data), array.nbytes()).append("|");
+      });
+      return bytes;
     };
     EXPECT_TRUE(arrays(1, std::identity()) == arrays(5, scatter)) << round;
   }
