@@ -18,8 +18,8 @@ inline constexpr std::int64_t kMaxNodes = std::int64_t{1} << 56;
 }
 
 struct BuildOptions {
-  DType index_dtype;    ///< Of `indices`.
-  DType edge_id_dtype;  ///< Of `edge_ids`.
+  DType index_dtype = DType::kInt64;    ///< Of `indices`.
+  DType edge_id_dtype = DType::kInt64;  ///< Of `edge_ids`.
   std::optional<std::int64_t> num_sources = std::nullopt;
 };
 

@@ -43,6 +43,7 @@ struct SkippingPicker : UniformPicker {
   struct Request : EdgeRange {
     Holes holes;
 
+    // NOLINTNEXTLINE(*-shadowing-base-method): kernels know the type of their requests.
     [[nodiscard]] HOPSTORE_KERNEL std::int64_t position(std::int64_t i) const {
       return holes.reopened(begin + i);
     }

@@ -20,8 +20,8 @@ namespace hopstore {
 
 /// Where a node's incoming edges lie in the graph's arrays.
 struct EdgeRange {
-  std::int64_t begin;
-  std::int64_t degree;
+  std::int64_t begin = 0;
+  std::int64_t degree = 0;
 
   [[nodiscard]] HOPSTORE_KERNEL std::int64_t position(std::int64_t i) const { return begin + i; }
 };
@@ -80,7 +80,7 @@ class EdgeSet {
   std::int64_t size_;
 };
 
-struct UniformPicker {
+struct UniformPicker {  // NOLINT(*-member-init): it has no default constructor.
   using Request = EdgeRange;
 
   /// Up to this many picks, comparing with all earlier ones beats a hash set.

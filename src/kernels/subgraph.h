@@ -25,8 +25,8 @@ struct InduceInput {
 
 struct MirrorInput {
   const SampledEdges& edges;
-  const SampledEdges& reverse;
-  std::int64_t num_sources;  ///< In the sample.
+  const SampledEdges& reverse;  ///< The same object for a type that mirrors itself.
+  std::int64_t num_sources;     ///< In the sample.
   std::int64_t num_targets;
 };
 
@@ -62,7 +62,7 @@ struct Columns {
 
 struct OfferNodes {
   IdMap map;
-  const std::int64_t* nodes;
+  const std::int64_t* nodes = nullptr;
 
   HOPSTORE_KERNEL void operator()(std::int64_t i) const { map.offer(nodes[i], i); }
 };
@@ -115,6 +115,7 @@ struct ScanPiece {
 struct MakeKeys {
   Columns edges;
   Columns reverse;
+  bool is_one_type = false;
   int source_bits = 0;
   std::uint64_t* keys = nullptr;
   std::uint64_t* ids = nullptr;
@@ -124,7 +125,7 @@ struct MakeKeys {
     const std::int64_t j = i - edges.size;
     const std::int64_t source = is_own ? edges.src[i] : reverse.dst[j];
     const std::int64_t target = is_own ? edges.dst[i] : reverse.src[j];
-    const std::int64_t borrowed = is_own || reverse.ids != edges.ids ? -1 : reverse.ids[j];
+    const std::int64_t borrowed = is_own || !is_one_type ? -1 : reverse.ids[j];
     keys[i] = static_cast<std::uint64_t>((target << source_bits) | source);
     ids[i] = static_cast<std::uint64_t>(is_own ? edges.ids[i] : borrowed);
   }
@@ -222,8 +223,8 @@ SampledEdges mirror(const Launcher& on, const MirrorInput& in) {
   };
   Buffers<std::uint64_t> keys{row(0), row(1)};
   Buffers<std::uint64_t> ids{row(2), row(3)};
-  on.for_each(count, MakeKeys{Columns(in.edges), Columns(in.reverse), source_bits, keys.current,
-                              ids.current});
+  on.for_each(count, MakeKeys{Columns(in.edges), Columns(in.reverse), &in.edges == &in.reverse,
+                              source_bits, keys.current, ids.current});
   on.sort_pairs(keys, ids, count, bits);
   const Array ranks = on.scratch({count + 1});
   on.for_each(count, MarkDistinct{keys.current, data_of(ranks)});

@@ -25,7 +25,7 @@ HOPSTORE_KERNEL std::uint64_t alias_entry(std::uint32_t keep, std::uint32_t othe
 struct WeightedPicker {
   struct Request : EdgeRange {
     Holes holes;
-    std::int64_t usable;  ///< The edges that have a weight above 0 and are no holes.
+    std::int64_t usable = 0;  ///< The edges that have a weight above 0 and are no holes.
   };
 
   std::int64_t fanout;  ///< Not negative.

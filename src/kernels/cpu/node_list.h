@@ -9,8 +9,8 @@ struct NodeList {
   std::int64_t* ids = nullptr;
   std::int64_t size = 0;
   std::int64_t num_seeds = 0;  ///< Only among these first ones may an id repeat.
-  std::int64_t* trees =
-      nullptr;  ///< In a disjoint batch the tree of each, and ids repeat between trees.
+  /// In a disjoint batch the tree of each, and ids repeat between trees.
+  std::int64_t* trees = nullptr;
 };
 
 }  // namespace hopstore::cpu
