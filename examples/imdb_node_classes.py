@@ -76,7 +76,7 @@ def train_and_test(data: HeteroData, seed: int, epochs: int = EPOCHS) -> dict[st
     train = NeighborLoader(data, [5, 5], ("movie", movies.train_mask), batch_size=100, shuffle=True)
     test = NeighborLoader(data, [5, 5], ("movie", movies.test_mask), batch_size=2048)
     model = Model(data)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=0.001)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.003, weight_decay=0.001)
 
     for _ in range(epochs):
         for batch in train:

@@ -68,7 +68,8 @@ def picks(name, typed, degree, fanout, options):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_sets_of_edges_at_a_small_degree(name, typed, way):
-    fanout = 1 if (name, typed) == ("imdb", True) else 2  # A movie has only three actors.
+    # A movie has three actors, and a seed's time leaves it two.
+    fanout = 1 if (name, typed) == ("imdb", True) and way.endswith("time") else 2
     assert p_value(*picks(name, typed, 7, fanout, WAYS[way])) > LEVEL
 
 

@@ -27,9 +27,9 @@ def scores(monkeypatch, capsys):
 
 
 def test_imdb_beats_guessing(shared_data, scores):
-    got = scores(IMDB, shared_data / "imdb", "--epochs", 6)
+    got = scores(IMDB, shared_data / "imdb")
     # A uniform guess gets 0.31 and 0.33, and always the largest class 0.23 and 0.54.
-    assert got["test macro F1"] > 0.45
+    assert got["test macro F1"] > 0.5
     assert got["test accuracy"] > 0.45
 
 
