@@ -31,8 +31,12 @@ struct Holes {
 
  private:
   [[nodiscard]] HOPSTORE_KERNEL Holes from(std::int64_t position) const {
-    const std::int64_t before =
-        first_index(size, [&](std::int64_t i) { return positions[i] >= position; });
+    // Every request searches, so the steps have no branch to mispredict.
+    std::int64_t before = 0;
+    for (std::int64_t left = size; left > 0; left >>= 1) {
+      const std::int64_t is_before = positions[before + (left >> 1)] < position ? 1 : 0;
+      before += -is_before & ((left + 1) >> 1);
+    }
     return {positions + before, size - before};
   }
 };
@@ -60,6 +64,11 @@ struct SkippingPicker : UniformPicker {
   HOPSTORE_KERNEL void pick(const Request& request, std::int64_t position, std::int64_t* out,
                             std::int64_t* scratch) const {
     UniformPicker::pick(request, position, out, scratch);
+    reopen(request, out);
+  }
+
+  /// Turns a `UniformPicker`'s picks for the request into this one's.
+  HOPSTORE_KERNEL void reopen(const Request& request, std::int64_t* out) const {
     if (request.holes.size == 0) return;
     for (std::int64_t i = 0; i < count(request); ++i) out[i] = request.holes.reopened(out[i]);
   }

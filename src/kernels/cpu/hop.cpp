@@ -69,7 +69,7 @@ void cut_at_times(const std::int64_t* times, const std::int64_t* tree_times,
 /// A stretch of the frontier.
 template <typename Request>
 struct Requests {
-  const Request* all;  // Of the whole frontier.
+  const Request* own;  // From `begin` on.
   std::int64_t begin;
   std::int64_t end;
   std::int64_t first;  // The position in the batch of the frontier's first node.
@@ -99,9 +99,9 @@ HOPSTORE_KERNEL void pick_edges(Picker picker, Requests<typename Picker::Request
     prefetch_ahead(out.edge_ids + at);
     if constexpr (std::is_same_v<Picker, WeightedPicker>) {
       const std::int64_t ahead = position + kAhead;
-      if (ahead < requests.end) prefetch_draws(picker, requests.all[ahead], ahead);
+      if (ahead < requests.end) prefetch_draws(picker, requests.own[ahead - requests.begin], ahead);
     }
-    const typename Picker::Request request = requests.all[position];
+    const typename Picker::Request request = requests.own[position - requests.begin];
     const std::int64_t count = picker.count(request);
     const std::int64_t words = picker.scratch_words() * count;
     if (words > std::ssize(scratch)) scratch.resize(words);
@@ -123,10 +123,26 @@ void visit_unrolled(const UniformPicker& picker, const Visit& visit) {
   }
 }
 
-template <typename Picker, typename Visit>
-  requires(!std::is_same_v<Picker, UniformPicker>)
-void visit_unrolled(const Picker& picker, const Visit& visit) {
-  visit(picker);
+template <typename Picker>
+void run_picks(const Picker& picker, Requests<typename Picker::Request> requests, HopOutput out) {
+  run_native([&] { pick_edges(picker, requests, out); });
+}
+
+void run_picks(const UniformPicker& picker, Requests<EdgeRange> requests, HopOutput out) {
+  visit_unrolled(picker, [&](auto twin) { run_native([&] { pick_edges(twin, requests, out); }); });
+}
+
+/// Few requests have holes, so all take the unrolled loops first.
+void run_picks(const SkippingPicker& picker, Requests<SkippingPicker::Request> requests,
+               HopOutput out) {
+  const std::span own(requests.own, requests.end - requests.begin);
+  const std::vector<EdgeRange> closed(own.begin(), own.end());
+  run_picks(static_cast<const UniformPicker&>(picker),
+            {closed.data(), requests.begin, requests.end, requests.first}, out);
+  for (const SkippingPicker::Request& request : own) {
+    picker.reopen(request, out.edge_ids);
+    out.edge_ids += picker.count(request);
+  }
 }
 
 /// Reads a column of ids below `limit` at `positions` into `ids`, which may be the same array.
@@ -193,10 +209,11 @@ template <typename Picker>
 HopOutput Hop<Picker>::pick_block(std::int64_t block, const HopOutput& out) const {
   const std::int64_t at = offsets_[block];
   const HopOutput part{out.src + at, out.dst + at, out.edge_ids + at};
-  const Requests<Request> stretch{requests(), block * block_size_,
-                                  std::min((block + 1) * block_size_, size_), first_};
-  visit_unrolled(picker_,
-                 [&](auto picker) { run_native([&] { pick_edges(picker, stretch, part); }); });
+  const std::int64_t begin = block * block_size_;
+  run_picks(
+      picker_,
+      Requests<Request>{requests() + begin, begin, std::min(begin + block_size_, size_), first_},
+      part);
   return part;
 }
 
