@@ -40,14 +40,6 @@ std::int64_t byte_budget_of(Device device) {
   return device.is_gpu() ? std::min(host, gpu_free_bytes(device) / 8) : host;
 }
 
-struct Slot {
-  CheckedSeeds seeds;
-  std::uint64_t seed = 0;
-  bool done = false;
-  std::unique_ptr<DraftBatch> batch = nullptr;
-  std::exception_ptr error = nullptr;
-};
-
 std::vector<cpu_set_t> core_sets(const std::vector<std::vector<int>>& lists) {
   std::vector<cpu_set_t> sets(lists.size());
   for (std::size_t i = 0; i < lists.size(); ++i) {
@@ -65,6 +57,14 @@ std::vector<cpu_set_t> core_sets(const std::vector<std::vector<int>>& lists) {
 }  // namespace
 
 struct Pipeline::State {
+  struct Slot {
+    CheckedSeeds seeds;
+    std::uint64_t seed = 0;
+    bool done = false;
+    std::unique_ptr<DraftBatch> batch = nullptr;
+    std::exception_ptr error = nullptr;
+  };
+
   State(BatchSpec batch_spec, const PipelineOptions& options)
       : spec(std::move(batch_spec)),
         max_threads(options.threads > 0 ? options.threads : default_threads(spec)),
@@ -202,7 +202,7 @@ Batch Pipeline::next(const Stream& stream) {
   }
   std::unique_lock lock(s.mutex);
   s.finished.wait(lock, [&] { return s.slots.front().done; });
-  Slot slot = std::move(s.slots.front());
+  State::Slot slot = std::move(s.slots.front());
   s.slots.pop_front();
   --s.started;
   lock.unlock();
