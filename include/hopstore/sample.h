@@ -38,8 +38,8 @@ struct Sample {
   Array edge_ids;  ///< [m] The graph's ids for `edges`.
   std::vector<std::int64_t> nodes_per_hop;  ///< [hops + 1] The seeds, then each hop's new nodes.
   std::vector<std::int64_t> edges_per_hop;  ///< [hops]
-  std::optional<Array> batch =
-      std::nullopt;  ///< [n] If disjoint, the position of each node's seed.
+  /// [n] If disjoint, the position of each node's seed.
+  std::optional<Array> batch = std::nullopt;
 };
 
 /// Samples incoming edges, hop by hop from `seeds` (1-D, any integer dtype). Each hop expands the
@@ -49,7 +49,7 @@ struct Sample {
 /// Thread-safe. The result depends on the arguments alone, not on the thread count or the device.
 /// A GPU samples if the graph is there, or if it is pinned and the seeds are there. That waits for
 /// `stream` once at the end, and once in each hop that must count its edges first: one that takes
-/// all neighbours or may find millions.
+/// all neighbours or may find millions. Seed times on the GPU cost one more wait.
 /// @throws std::out_of_range if a seed is not a node of `graph`.
 /// @throws std::invalid_argument if the graph lacks the weights or times that the options need, or
 /// the part of it that was read is damaged.

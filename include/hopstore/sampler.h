@@ -40,8 +40,10 @@ enum class Negatives : std::uint8_t {
 /// One end of the links to predict. Its arrays have a value for each node of the type.
 struct LinkEnd {
   std::size_t node_type = 0;
-  std::optional<ArrayView> weights = std::nullopt;  ///< Negatives follow them; else are uniform.
-  std::optional<ArrayView> times = std::nullopt;    ///< A negative is no later than its link.
+  /// Negatives follow them, and are else uniform. One above 0 counts as at least 2^-1022 of the
+  /// largest.
+  std::optional<ArrayView> weights = std::nullopt;
+  std::optional<ArrayView> times = std::nullopt;  ///< A negative is no later than its link.
 };
 
 /// A batch of P links draws ceil(P * amount) negatives, of which number `j` belongs to link `j % P`
