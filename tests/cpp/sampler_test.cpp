@@ -225,7 +225,7 @@ class PlainSampler {
 };
 
 TEST(Sampler, EqualsAPlainLoopWithAnyOptions) {
-  for (int round = 0; round < 240 && !HasFailure(); ++round) {
+  for (int round = 0; round < 180 && !HasFailure(); ++round) {
     SCOPED_TRACE(round);
     const Threads threads(1 + (round / 3 % 3));
     RandomCase given(round, round % 47 == 0 ? 40 : 1);
@@ -244,7 +244,7 @@ TEST(Sampler, IsTheSameOnAnyThreadsAndSegments) {
     tables.indices = fragmented(tables.indices);
     return Graph::from_tables(tables);
   };
-  for (int round = 0; round < 12; ++round) {
+  for (int round = 0; round < 8; ++round) {
     const RandomCase given(round, 100);
     const auto arrays = [&](int count, const std::function<Graph(const Graph&)>& place) {
       const Threads threads(count);

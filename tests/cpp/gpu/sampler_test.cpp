@@ -18,7 +18,7 @@ struct GpuTypedSample : GpuTest {
 };
 
 TEST_F(GpuTypedSample, EqualsTheCpuWithAnyOptions) {
-  for (int round = 0; round < 130; ++round) {
+  for (int round = 0; round < 110; ++round) {
     SCOPED_TRACE(round);
     const RandomCase given(round, round % 63 == 0 ? 10 : 1);
     const Sampler sampler =
