@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 from hopstore import _core
 from hopstore.pyg.attributes import Attribute, StoredAttribute
 from hopstore.pyg.plan import Output, Plan
-from hopstore.pyg.source import AnyAttribute, EdgeKey, Source, store_of
+from hopstore.pyg.source import AnyAttribute, EdgeKey, Edges, NodeKey, Nodes, Source, store_of
 
 _FIELDS = (
     "node",
@@ -25,7 +26,11 @@ _FIELDS = (
     "num_sampled_edges",
     "orig_row",
     "orig_col",
+    "permutation",
 )
+
+# A sampler's output: each field's values by type.
+_Fields: TypeAlias = dict[str, Mapping[Any, Any]]
 
 
 class ReadAhead:
@@ -66,60 +71,82 @@ def assemble(
     """Return the batch, but for what belongs to its seeds.
 
     `indices` are those of `Plan.output`, `rows` were read ahead, and `permutation` is a sampler's
-    `edge_permutation`. A store leaves out what is None.
+    `edge_permutation`.
     """
     wanted = HeteroSamplerOutput if source.is_typed else SamplerOutput
     if not isinstance(out, wanted):
         raise TypeError(
             f"[{op}] Expected the sampler to give a {wanted.__name__}, got a {type(out).__name__}."
         )
-    fields = {name: _by_type(source, getattr(out, name, None)) for name in _FIELDS}
-    orders = _by_type(source, permutation)
-    batch, none = copy.copy(source.template), torch.empty(0, dtype=torch.long)
-    filler = _Filler(rows or {})
-    for key, nodes in source.nodes.items():
-        store, ids = store_of(batch, key), fields["node"].get(key, none)
-        filler.fill(store, nodes.attributes, ids, "n_id")
-        if "num_nodes" in store:
-            store["num_nodes"] = len(ids)
-        store["batch"] = fields["batch"].get(key)
-        store["num_sampled_nodes"] = fields["num_sampled_nodes"].get(key)
-    for edge_type, edges in source.edges.items():
-        store = store_of(batch, edge_type)
-        ids = fields["edge"].get(edge_type) if edge_type in fields["row"] else none
-        if ids is not None and orders.get(edge_type) is not None:
-            ids = orders[edge_type][ids.long()]
-        filler.fill(store, edges.attributes, ids, "e_id")
-        if indices is None:
-            index = torch.stack([fields[name].get(edge_type, none) for name in ("row", "col")])
-        else:
-            index = indices[edge_type]
-        store["edge_index"] = (
-            index if edges.home is None or source.gpu >= 0 else index.to(edges.home)
-        )
-        if "num_edges" in store:
-            store["num_edges"] = index.size(1)
-        store["num_sampled_edges"] = fields["num_sampled_edges"].get(edge_type)
-        if edge_type in fields["orig_row"]:
-            store._orig_edge_index = torch.stack(
-                [fields[name][edge_type] for name in ("orig_row", "orig_col")]
-            )
+    values = {**vars(out), "permutation": permutation}
+    fields: _Fields = defaultdict(dict)
+    for name in _FIELDS:
+        if name in values and (value := values[name]) is not None:
+            fields[name] = value if wanted is HeteroSamplerOutput else {None: value}
+    batch, filler = copy.copy(source.template), _Filler(fields, rows or {})
+    for node_type, nodes in source.nodes.items():
+        filler.add_nodes(store_of(batch, node_type), node_type, nodes)
+    for key, edges in source.edges.items():
+        index = filler.stacked(key, "row", "col") if indices is None else indices[key]
+        if edges.home is not None and source.gpu < 0 and index.device != edges.home:
+            index = index.to(edges.home)
+        filler.add_edges(store_of(batch, key), key, edges, index)
     filler.ask(source)
     return batch
 
 
 class _Filler:
-    def __init__(self, rows: Mapping[Attribute, _core.Array]) -> None:
+    """Fills the stores of one batch. A custom sampler may leave out types that it did not reach."""
+
+    def __init__(self, fields: _Fields, rows: Mapping[Attribute, _core.Array]) -> None:
+        self._fields = fields
         self._rows = rows
         self._wanted: list[tuple[Any, str, Any]] = []
 
-    def fill(
+    def add_nodes(self, store: Any, key: NodeKey, nodes: Nodes) -> None:
+        fields, attributes = self._fields, nodes.attributes
+        ids = fields["node"][key] if key in fields["node"] else _no_ids()
+        if key is None or key in fields["batch"]:  # As in PyG, only a type may keep its own.
+            attributes = [attribute for attribute in attributes if attribute.key != "batch"]
+        if key in fields["batch"]:
+            store["batch"] = fields["batch"][key]
+        self._fill(store, attributes, ids, "n_id")
+        if "num_nodes" in store:
+            store["num_nodes"] = len(ids)
+        if key in fields["num_sampled_nodes"]:
+            store["num_sampled_nodes"] = fields["num_sampled_nodes"][key]
+
+    def add_edges(self, store: Any, key: EdgeKey, edges: Edges, index: torch.Tensor) -> None:
+        fields = self._fields
+        ids = fields["edge"].get(key) if key in fields["row"] else _no_ids()
+        if ids is not None and (order := fields["permutation"].get(key)) is not None:
+            ids = order[ids.long()]
+        self._fill(store, edges.attributes, ids, "e_id")
+        store["edge_index"] = index
+        if "num_edges" in store:
+            store["num_edges"] = index.size(1)
+        if key in fields["num_sampled_edges"]:
+            store["num_sampled_edges"] = fields["num_sampled_edges"][key]
+        if key in fields["orig_row"]:
+            store._orig_edge_index = self.stacked(key, "orig_row", "orig_col")
+
+    def stacked(self, key: EdgeKey, *names: str) -> torch.Tensor:
+        return torch.stack([self._fields[name].get(key, _no_ids()) for name in names])
+
+    def ask(self, source: Source) -> None:
+        """Set the attributes of a store that is not ours, which it gives in one call."""
+        if self._wanted and source.fetch is not None:
+            values = source.fetch([attr for _, _, attr in self._wanted])
+            for (store, key, _), value in zip(self._wanted, values, strict=True):
+                store[key] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+    def _fill(
         self, store: Any, attributes: Sequence[AnyAttribute], ids: torch.Tensor | None, name: str
     ) -> None:
         """Set the attributes' entries `ids`, and the ids as `name` unless the data has its own."""
         for attribute in attributes:
             if ids is None:
-                store[attribute.key] = None
+                del store[attribute.key]
             elif isinstance(attribute, StoredAttribute):
                 self._wanted.append((store, attribute.key, attribute.at(ids.cpu())))
             else:
@@ -127,16 +154,9 @@ class _Filler:
         if name not in store:
             store[name] = ids
 
-    def ask(self, source: Source) -> None:
-        """Set those of a store that is not ours, which it gives in one call."""
-        if self._wanted and source.fetch is not None:
-            values = source.fetch([attr for _, _, attr in self._wanted])
-            for (store, key, _), value in zip(self._wanted, values, strict=True):
-                store[key] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
-
-def _by_type(source: Source, value: Any) -> Mapping[Any, Any]:
-    return {} if value is None else value if source.is_typed else {None: value}
+def _no_ids() -> torch.Tensor:
+    return torch.empty(0, dtype=torch.long)
 
 
 def _with_tables(by_type: Sequence[Sequence[AnyAttribute]]) -> Iterator[tuple[int, Attribute]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch_geometric.sampler import NumNeighbors
+from torch_geometric.typing import EdgeTypeStr
 
 from hopstore import _checks
 from hopstore.pyg.edge_types import canonical
@@ -21,18 +22,23 @@ def as_num_neighbors(op: str, given: Any) -> NumNeighbors:
     )
     if not isinstance(values, Mapping):
         return NumNeighbors(_checks.integers(op, _NAME, values))
-    lists = {key: _checks.integers(op, named(_NAME, key), counts) for key, counts in values.items()}
-    for key in lists:
-        if not isinstance(key, str | tuple) or (isinstance(key, tuple) and len(key) not in (2, 3)):
-            raise ValueError(f"[{op}] Expected the keys of {_NAME} to be edge types, got {key!r}.")
+    lists = {}
+    for key, counts in values.items():
+        if (edge_type := _edge_type(op, key)) in lists:
+            raise ValueError(f"[{op}] Expected {_NAME} to name {edge_type} once, got it twice.")
+        lists[edge_type] = _checks.integers(op, named(_NAME, edge_type), counts)
+    return NumNeighbors(lists, None if default is None else _checks.integers(op, _NAME, default))
+
+
+def _edge_type(op: str, key: Any) -> tuple[str, str, str]:
+    """Return the triple that PyG takes a key for."""
     try:
-        return NumNeighbors(
-            lists, None if default is None else _checks.integers(op, _NAME, default)
-        )
+        edge_type: tuple[str, str, str] = EdgeTypeStr(key).to_tuple()
     except ValueError:
         raise ValueError(
-            f"[{op}] Expected the keys of {_NAME} to be edge types, got {list(lists)}."
+            f"[{op}] Expected the keys of {_NAME} to be edge types, got {key!r}."
         ) from None
+    return edge_type
 
 
 def by_type(op: str, given: NumNeighbors, known: Sequence[EdgeKey]) -> list[list[int]]:

@@ -100,5 +100,6 @@ class NeighborLoader(Loading, torch_geometric.loader.NeighborLoader):  # type: i
 
     def _label(self, batch: Any, metadata: tuple[Any, ...]) -> None:
         store = store_of(batch, self.input_data.input_type)
-        store["input_id"], store["seed_time"] = metadata[:2]
-        store["batch_size"] = len(metadata[0])
+        store["input_id"], store["batch_size"] = metadata[0], len(metadata[0])
+        if metadata[1] is not None:
+            store["seed_time"] = metadata[1]

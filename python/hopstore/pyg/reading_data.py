@@ -29,15 +29,8 @@ from hopstore.table import Table
 
 _NO_EDGES = torch.empty((2, 0), dtype=torch.long)
 
-# Every batch gets its own, or none.
-_REPLACED = (
-    "batch",
-    "batch_size",
-    "input_id",
-    "seed_time",
-    "num_sampled_nodes",
-    "num_sampled_edges",
-)
+# Every batch gets its own, or none. So it is with `batch` in a `Data`.
+_REPLACED = ("batch_size", "input_id", "seed_time", "num_sampled_nodes", "num_sampled_edges")
 
 
 def read_data(op: str, data: Data | HeteroData, memo: Memo, gpu: int) -> Source:
@@ -85,7 +78,7 @@ def _sort_attributes(op: str, source: Source, probe: Data | HeteroData, of_type:
     if edges is not None:
         count = edges.graph.num_edges
         store["num_edges"], sizes["edge_attr"] = count, f"edge ({count})"
-    for key in _REPLACED:
+    for key in _REPLACED if source.is_typed else (*_REPLACED, "batch"):
         del kept[key]
     for key, value in kept.items():
         if key == "edge_index" and edges is not None:

@@ -92,7 +92,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
     @subgraph_type.setter
     def subgraph_type(self, value: Any) -> None:
         names = [kind.value for kind in SubgraphType]
-        if not isinstance(value, SubgraphType) and value not in names:
+        if not isinstance(value, SubgraphType) and str(value) not in names:
             raise ValueError(
                 f"[{self.op}] Expected subgraph_type to be one of {names}, got {value!r}."
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -52,7 +53,7 @@ class Source:
     def device(self) -> str:
         return _core.Placement(self.gpu).name
 
-    @property
+    @functools.cached_property
     def index_dtype(self) -> torch.dtype:
         """int32 if all types that have edges use it, or if none has and all do."""
         every = self.edges.values()
