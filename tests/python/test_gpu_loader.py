@@ -51,7 +51,7 @@ def test_each_place_of_edges_and_features_gives_the_cpus_batches(backend, holder
     ours, theirs = on_gpu(placed), reference(data)
 
     assert_same_batches([*ours, ours([9, 4])], [*theirs, theirs([9, 4])], GPU)
-    assert ours.node_sampler.read().graph.device == edges_at
+    assert ours.node_sampler.read().edges[None].graph.device == edges_at
 
 
 @pytest.fixture

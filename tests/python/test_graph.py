@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import numpy as np
 import process_support
@@ -48,6 +49,52 @@ def test_from_csc_copies_and_numbers_edges_by_position(backend):
     assert (sample.nodes.tolist(), sample.edge_ids.tolist()) == ([2, 0, 1], [2, 0, 1])
 
 
+def tables_of(graph):
+    names = "indptr", "indices", "edge_ids", "weights", "times"
+    return [None if (t := getattr(graph, name)) is None else to_numpy(t).tolist() for name in names]
+
+
+def test_weights_and_times_follow_their_edges_however_they_are_given(backend):
+    rng = np.random.default_rng(0)
+    src, dst, weight = rng.integers(40, size=300), rng.integers(9, size=300), rng.random(300)
+    born = rng.integers(-5, 5, 40) * 2**50
+    time, order = born[src], np.lexsort((born[src], dst))
+    indptr = [0, *np.cumsum(np.bincount(dst))]
+    expected = [indptr, *(a.tolist() for a in (src[order], order, weight[order], time[order]))]
+    bare, array = backend.graph(src, dst, (40, 9)), backend.array
+
+    for graph in (
+        hs.Graph.from_edges(
+            array(src), array(dst), (40, 9), array(weight), array(time), device=backend.place
+        ),
+        bare.with_times(array(time)).with_weights(array(weight)),
+        bare.with_source_times(born).with_weights(np.ones(300)).with_weights(weight),
+    ):
+        graph.validate()
+        assert (graph.num_sources, graph.num_nodes, graph.device) == (40, 9, backend.place)
+        assert tables_of(graph) == tables_of(graph.to("cpu")) == expected
+        assert_array_equal(graph.to_edges(), [src, dst])
+    assert (bare.weights, bare.times) == (None, None)
+    assert repr(graph.to("cpu")) == "Graph(num_nodes=(40, 9), num_edges=300, times, weights)"
+    with pytest.raises(ValueError, match="one type of node, got 40 sources and 9"):
+        graph.sample(array([0]), [1])
+    with pytest.raises(ValueError, match="Add the times first"):
+        graph.with_times(time)
+
+
+def test_from_csc_sorts_by_time_and_keeps_the_ids(backend):
+    arrays = [0, 2, 2, 3], [2, 1, 0], np.array([1, 2, 3], np.float16), np.array([9, 8, 7], np.int8)
+    graph = hs.Graph.from_csc(*map(backend.array, arrays), device=backend.place)
+    assert tables_of(graph) == [[0, 2, 2, 3], [1, 2, 0], [1, 0, 2], [2, 1, 3], [8, 9, 7]]
+    assert (graph.weights.dtype, graph.times.dtype) == ("float32", "int64")
+
+
+def test_a_pickle_keeps_the_sources_weights_and_times():
+    graph = hs.Graph.from_edges([5, 1, 2], [0, 0, 0], (7, 1), weight=[0, 1, 3], time=[3, 2, 1])
+    twin = pickle.loads(pickle.dumps(graph))
+    assert (tables_of(twin), twin.num_sources) == (tables_of(graph), 7)
+
+
 def test_a_graphs_tables_are_read_only():
     indices = hs.Graph.from_edges([0], [1]).indices
     assert (indices[torch.tensor(0)].item(), indices.local().flags.writeable) == (0, False)
@@ -59,6 +106,10 @@ def test_a_graph_may_have_no_edges_or_nodes(backend):
     assert backend.graph([], []).sample(backend.array([]), [3]).nodes_per_hop == [0, 0]
     sample = backend.graph([], [], num_nodes=3).sample(backend.array([2]), [3, 3])
     assert (sample.nodes.tolist(), sample.edge_index.shape) == ([2], (2, 0))
+    graph = backend.graph([], [], num_nodes=3).with_times([]).with_weights([])
+    for options in ({"weighted": True}, {"seed_time": [0]}):
+        assert graph.sample(backend.array([2]), [3], **options).nodes.tolist() == [2]
+    assert graph.to_edges().shape == (2, 0)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +122,23 @@ def test_a_graph_may_have_no_edges_or_nodes(backend):
         ("from_edges", ([[0]], [[1]]), {}, ValueError, "1-D"),
         ("from_edges", ([0], [1]), {"num_nodes": -1}, ValueError, "num_nodes.*got -1"),
         ("from_edges", ([0], [10**15]), {}, MemoryError, "Wanted 8000000000000016 bytes"),
-        ("from_edges", ([0], [1]), {"weight": [1.0]}, NotImplementedError, "weight"),
-        ("from_edges", ([0], [1]), {"time": [1]}, NotImplementedError, "time"),
+        ("from_edges", ([2], [1]), {"num_nodes": (2, 9)}, IndexError, r"src in \[0, 2\), got 2"),
+        ("from_edges", ([1], [2]), {"num_nodes": (9, 2)}, IndexError, r"dst in \[0, 2\), got 2"),
+        ("from_edges", ([0], [0]), {"num_nodes": (-1, 2)}, ValueError, "got -1"),
+        ("from_edges", ([0], [0]), {"num_nodes": (1, 2, 3)}, TypeError, "num_nodes"),
+        ("from_edges", ([0], [1]), {"weight": [-1.0]}, ValueError, "weight.*got -1 for edge 0"),
+        ("from_edges", ([0], [1]), {"weight": [np.nan]}, ValueError, "weight.*finite.*nan"),
+        ("from_edges", ([0], [1]), {"weight": [1, 2]}, ValueError, r"weight.*edge \(1\)"),
+        ("from_edges", ([0], [1]), {"time": [1.0]}, TypeError, "time to hold integer times"),
+        ("from_edges", ([0], [1]), {"time": [2**63]}, ValueError, "time to fit int64"),
+        ("from_edges", ([0], [1]), {"time": [[1]]}, ValueError, r"time.*edge \(1\)"),
         ("from_csc", ([0, 2, 1, 3], [0] * 3), {}, ValueError, "decrease, got 1 after 2"),
         ("from_csc", ([1, 1], [0]), {}, ValueError, "got 1 to 1"),
         ("from_csc", ([0, 1], [0, 0]), {}, ValueError, r"\(2\), got 0 to 1"),
         ("from_csc", ([0, 1], [1]), {}, IndexError, r"indices in \[0, 1\)"),
         ("from_csc", ([0.0, 1.0], [0]), {}, TypeError, "indptr"),
-        ("from_csc", ([0, 1], [0]), {"weight": [1]}, NotImplementedError, "weight"),
+        ("from_csc", ([0, 1], [0]), {"weight": [np.inf]}, ValueError, "from_csc.*weight.*inf"),
+        ("from_csc", ([0, 1], [0]), {"time": [0.5]}, TypeError, "from_csc.*time"),
         ("from_tables", ([0], []), {}, TypeError, "tables"),
     ],
 )

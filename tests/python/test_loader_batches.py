@@ -230,8 +230,23 @@ def test_pygs_own_code_accepts_the_loader():
         ({"data": Data(torch.ones(2), torch.ones(3, 1).long())}, ValueError, r"\[3, 1\]"),
         ({"data": Data(torch.ones(2, 3), num_nodes=4)}, ValueError, r"x .* node \(4\)"),
         ({"data": Data(num_nodes=2, adj_t=torch.eye(2).to_sparse())}, NotImplementedError, "adj_t"),
-        ({"data": HeteroData()}, NotImplementedError, "HeteroData"),
-        ({"num_workers": 1, "worker_init_fn": print}, NotImplementedError, "worker_init_fn"),
+        ({"data": HeteroData()}, ValueError, "HeteroData with a node type"),
+        ({"neighbor_sampler": object()}, TypeError, "neighbor_sampler"),
+        ({"fuse": "mean"}, NotImplementedError, "fuse"),
+        ({"subgraph_type": "both"}, ValueError, "subgraph_type.*'both'"),
+        ({"subgraph_type": "induced", "disjoint": True}, ValueError, "induced.*disjoint"),
+        ({"directed": False, "time_attr": "y"}, ValueError, "induced.*time_attr"),
+        ({"temporal_strategy": "first"}, ValueError, "temporal_strategy.*'first'"),
+        ({"time_attr": "y", "weight_attr": "edge_attr"}, ValueError, "got both"),
+        ({"time_attr": "when"}, ValueError, "time_attr.*got 'when'"),
+        ({"time_attr": "x"}, TypeError, "time_attr 'x' to hold integer times"),
+        ({"time_attr": "edge_index"}, ValueError, r"'edge_index' of shape \[2, 30\]"),
+        ({"time_attr": torch.arange(10)}, TypeError, "time_attr to be an attribute's name"),
+        ({"time_attr": "edge_attr"}, ValueError, "input_time to be set"),
+        ({"time_attr": "y", "input_time": torch.ones(10)}, TypeError, "input_time.*integer"),
+        ({"time_attr": "y", "input_time": [1]}, ValueError, r"input_time.*seed \(10\)"),
+        ({"weight_attr": "heft"}, ValueError, "weight_attr.*got 'heft'"),
+        ({"weight_attr": "y"}, ValueError, r"weight_attr 'y'.*edge \(30\), got shape"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(arguments, error, text):
@@ -239,21 +254,6 @@ def test_bad_arguments_are_refused_at_once(arguments, error, text):
         NeighborLoader(**{"data": random_data(10, 30), "num_neighbors": [2], **arguments})
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("subgraph_type", "induced"),
-        ("subgraph_type", "bidirectional"),
-        ("directed", False),
-        ("disjoint", True),
-        ("time_attr", "y"),
-        ("temporal_strategy", "last"),
-        ("weight_attr", "edge_attr"),
-        ("neighbor_sampler", object()),
-        ("custom_cls", Data),
-        ("fuse", "mean"),
-    ],
-)
-def test_no_option_is_ignored(name, value):
-    with pytest.raises(NotImplementedError, match=name):
-        NeighborLoader(random_data(), [2], **{name: value})
+def test_a_strategy_without_time_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="temporal_strategy='last' has no effect"):
+        NeighborLoader(random_data(), [2], temporal_strategy="last")

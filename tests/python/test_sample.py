@@ -140,6 +140,47 @@ def test_the_bits_depend_on_the_seed_and_not_on_threads_or_device(backend, repla
     assert not np.array_equal(other.edge_ids[:100], expected.edge_ids[:100])
 
 
+@pytest.mark.parametrize("way", ["weighted", "disjoint", "uniform", "last"])
+def test_weights_trees_and_time_give_the_same_bits_on_any_threads_or_device(backend, way):
+    rng = np.random.default_rng(0)
+    (src, dst), time = rng.integers(500, size=(2, 8000)), rng.integers(100, size=8000)
+    weight, seeds = rng.random(8000) * (time % 2), rng.integers(500, size=1024)
+    graph = hs.Graph.from_edges(src, dst, weight=weight, time=time)
+    options = {way: True}
+    if way in ("uniform", "last"):
+        options = {"strategy": way, "seed_time": seeds % 100}
+    hs.set_num_threads(1)
+    expected = graph.sample(seeds, [3, 2], seed=5, **options)
+    hs.set_num_threads(8)
+    placed = {k: backend.array(v) if k == "seed_time" else v for k, v in options.items()}
+    sample = graph.to(backend.place).sample(backend.array(seeds), [3, 2], seed=5, **placed)
+
+    assert_array_equal(bits_of(backend, sample), bits_of(HOST, expected))
+    ids, trees = expected.edge_ids, expected.batch
+    assert_array_equal(expected.nodes[expected.edge_index], [src[ids], dst[ids]])
+    if way == "weighted":
+        assert sample.batch is None and weight[ids].all()
+    else:
+        assert_array_equal(backend.to_numpy(sample.batch), trees)
+        assert_array_equal(trees[:1024], range(1024))
+        assert_array_equal(trees[expected.src], trees[expected.dst])
+        assert (time[ids] <= seeds[trees[expected.dst]] % 100).all() == (way != "disjoint")
+
+
+def test_last_takes_the_latest_edges_up_to_each_seeds_time(backend):
+    graph = star(4).with_times([30, 10, 40, 20]).to(backend.place)
+    seeds, times = backend.array([0, 0, 0]), backend.array([30, 9, 10])
+    sample = graph.sample(seeds, [2], seed_time=times, strategy="last")
+    assert (sample.edge_ids.tolist(), sample.batch.tolist()) == ([3, 0, 1], [0, 1, 2, 0, 0, 2])
+    for arguments, error, text in [
+        ({"seed_time": [1.0, 2, 3]}, TypeError, "seed_time to hold integer times"),
+        ({"seed_time": [1]}, ValueError, r"seed_time.*\(3\)"),
+        ({"seed_time": times, "weighted": True}, ValueError, "no seed times.*weighted"),
+    ]:
+        with pytest.raises(error, match=text):
+            graph.with_weights([1] * 4).sample(seeds, [2], **arguments)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("fanout", "replace"), [*product([-1, 64, 65, 39_000], [False, True]), (10**7, False)]
@@ -163,10 +204,10 @@ def test_a_gpu_picks_from_a_hub_as_the_cpu_does(fanout, replace):
         ({"fanouts": [1.5]}, TypeError, "fanouts.*1.5"),
         ({"fanouts": [2**62], "replace": True}, MemoryError, "sample"),
         ({"seed": 0.5}, TypeError, "seed to be an integer"),
-        ({"weighted": True}, NotImplementedError, "weighted"),
-        ({"disjoint": True}, NotImplementedError, "disjoint"),
-        ({"seed_time": [1]}, NotImplementedError, "seed_time"),
-        ({"strategy": "last"}, NotImplementedError, "strategy"),
+        ({"weighted": True}, ValueError, "weights"),
+        ({"seed_time": [1]}, ValueError, "times"),
+        ({"strategy": "last"}, ValueError, "seed times.*last"),
+        ({"strategy": "first"}, ValueError, "strategy.*'first'"),
     ],
 )
 def test_bad_arguments_are_named_and_the_next_sample_works(backend, arguments, error, text):

@@ -180,9 +180,9 @@ def test_a_copy_that_an_earlier_release_pickled_loads():
     assert pickle.loads(pickle.dumps(Old()))[:].tolist() == [0, 1, 2]
 
 
-def assert_same_samples(graph, plain, seeds):
+def assert_same_samples(graph, plain, seeds, **options):
     assert (graph.num_nodes, graph.num_edges) == (plain.num_nodes, plain.num_edges)
-    got, expected = (g.sample(seeds, [3, -1], seed=5) for g in (graph, plain))
+    got, expected = (g.sample(seeds, [3, -1], seed=5, **options) for g in (graph, plain))
     for name in ("nodes", "edge_index", "edge_ids"):
         assert_array_equal(getattr(got, name), getattr(expected, name))
 
@@ -209,6 +209,30 @@ def _hold_graphs(comm, place, folder):
         twin = pickle.loads(pickle.dumps(graph))
         assert twin.partition == graph.partition
         assert_same_samples(twin, plain, seeds)
+
+    weight, time = np.random.default_rng(1).integers(9, size=(2, 3000))
+    plain = hs.Graph.from_edges(src, dst, 503, weight, time)
+    own = [
+        np.split(a, np.cumsum(uneven(3000, size)))[rank].tolist() for a in (src, dst, weight, time)
+    ]
+    for graph in (
+        plain.shard(comm, uneven(503, size), device),
+        hs.Graph.from_edges(*own[:2], 503, *own[2:], device=device, comm=comm),
+        hs.Graph.from_edges(*own[:2], 503, device=device, comm=comm)
+        .with_times(time)
+        .with_weights(weight),
+    ):
+        graph.validate()
+        assert_array_equal(graph.to_edges(), [src, dst])
+        for options in ({"weighted": True}, {"seed_time": seeds % 9}):
+            assert_same_samples(graph, plain, seeds, **options)
+            if place == "cpu":
+                assert_same_samples(pickle.loads(pickle.dumps(graph)), plain, seeds, **options)
+    for graph in (
+        hs.Graph.from_edges(src, dst, (700, 503)).shard(comm, device=device),
+        hs.Graph.from_edges(*own[:2], (700, 503), device=device, comm=comm),
+    ):
+        assert (graph.num_sources, graph.num_nodes) == (700, 503)
 
     sources = np.arange(1, 101)[rank::size]
     star = hs.Graph.from_edges(sources, 0 * sources, device=device, comm=comm)
@@ -243,6 +267,9 @@ def _pass_bad_arguments(comm):
     def edges(src=(0,), dst=(1,), num_nodes=2, **options):
         return hs.Graph.from_edges(src, dst, num_nodes, comm=comm, **options)
 
+    def weighted(weight=(1.0,), time=(1,)):
+        return edges(weight=weight, time=time)
+
     def shard(indices=(0, 1), **options):
         return hs.Graph.from_csc([0, 1, len(indices)], indices).shard(comm, **options)
 
@@ -266,7 +293,12 @@ def _pass_bad_arguments(comm):
         (edges, {"src": [0.5]}, TypeError, "float64"),
         (edges, {"dst": [2]}, IndexError, "got 2"),
         (edges, {"num_nodes": 3}, ValueError, "same num_nodes, got 2 on rank 0 and 3 on rank 2"),
-        (edges, {"weight": [1.0]}, NotImplementedError, "weight"),
+        (edges, {"weight": [1.0]}, ValueError, "weight"),
+        (edges, {"time": [1]}, ValueError, "time"),
+        (edges, {"num_nodes": (3, 2)}, ValueError, "on rank 2"),
+        (weighted, {"weight": [-1.0]}, ValueError, "not negative, got -1"),
+        (weighted, {"weight": [1.0, 2.0]}, ValueError, "one value per edge"),
+        (weighted, {"time": [0.5]}, (TypeError, ValueError), "float64"),
         (shard, {"indices": [0, 1, 1]}, ValueError, r"\(3,?\).* on rank 2"),
         (shard, {"partition": [1, 1, 1]}, ValueError, "sums to 2"),
     ]:
