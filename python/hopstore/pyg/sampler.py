@@ -227,7 +227,8 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
     def _graphs(self, source: Source) -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
         """Return the graphs with their weights or times, and the nodes' times if time is theirs."""
         graphs = {key: edges.graph for key, edges in source.edges.items()}
-        values, node_times = EdgeValues(self.op, source, self._memo, self._reads), {}
+        values = EdgeValues(self.op, source, self._memo, self._reads)
+        node_times: dict[NodeKey, Any] = {}
         if self.weight_attr is not None:
             graphs |= values.weighted(self.weight_attr)
         if self.time_attr is not None:
