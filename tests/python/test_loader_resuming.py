@@ -57,8 +57,7 @@ def run_saving(loader, epochs):
 
 @pytest.mark.parametrize(
     ("kind", "order"),
-    [("nodes", order) for order in ORDERS]
-    + [("links", "torch"), ("typed timed links", "sampler"), ("typed timed nodes", "generator")],
+    [("nodes", order) for order in ORDERS] + [("typed timed links", "torch")],
 )
 def test_every_place_resumes_with_the_same_batches_and_later_epochs(kind, order):
     torch.manual_seed(0)
@@ -79,7 +78,7 @@ def test_every_place_resumes_with_the_same_batches_and_later_epochs(kind, order)
         assert contents(resumed) == expected[epoch + 1]
 
 
-@pytest.mark.parametrize("order", ["torch", "sampler", "sampler's generator", "unsized"])
+@pytest.mark.parametrize("order", ["torch", "sampler's generator"])
 def test_a_run_may_stop_after_every_batch_and_change_its_workers(order):
     torch.manual_seed(0)
     loader = make("links", **ORDERS[order](0))

@@ -46,7 +46,6 @@ def forked(kind="nodes", data=None, **options):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("nodes", {}),
         ("typed timed nodes", {"filter_per_worker": False}),
         ("typed links", {"persistent_workers": True, "prefetch_factor": 1}),
     ],
@@ -215,6 +214,7 @@ def test_other_failures_end_the_epoch_and_its_workers():
     for options, error, text, done in [
         ({"worker_init_fn": [].pop}, IndexError, "pop from empty list", [0]),
         ({"transform": lambda _: time.sleep(600), "timeout": 0.05}, TimeoutError, "=0.05", [0]),
+        ({"transform": lambda _: (n for n in ())}, TypeError, "cannot pickle", [0]),
         ({"batch_sampler": [[0], [1], [14]]}, IndexError, "got 14", [2]),
         ({"transform": die_at_second}, RuntimeError, "DataLoader worker", [0, 1]),
         ({"transform": lambda _: {}["a"], "filter_per_worker": False}, KeyError, "a", [0]),

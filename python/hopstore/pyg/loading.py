@@ -32,7 +32,7 @@ from hopstore.pyg.source import Source
 _SAMPLING = ("num_neighbors", *traits.SAMPLING, "is_sorted", "directed")
 
 
-class Loading(BatchMaking, torch.utils.data.DataLoader[Any]):
+class Loading(BatchMaking):
     """Runs epochs. A constructor calls `_open`, sets `input_data`, and calls `_start`."""
 
     def _open(self, arguments: Mapping[str, Any]) -> Source:

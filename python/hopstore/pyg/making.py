@@ -21,7 +21,7 @@ from hopstore.pyg.seeding import Seeding, fixed_draws
 from hopstore.pyg.source import Source
 
 
-class BatchMaking(abc.ABC):
+class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
     """Samples, fetches features, sets the seeds' attributes and transforms, in that order."""
 
     _op: str

@@ -28,7 +28,7 @@ class UserOrder:
         self._op = op
         self._batches = batches
         self._count = count
-        self._sampler = batches.sampler if type(batches) is BatchSampler else batches
+        self._sampler: Any = batches.sampler if type(batches) is BatchSampler else batches
         self._sampler_epoch: int | None = None  # A DistributedSampler's, in the latest epoch.
 
     @property

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import pickle
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,7 +15,6 @@ from torch.utils.data._utils import signal_handling
 from torch_geometric.loader.mixin import WorkerInitWrapper
 
 from hopstore._epoch import timed_out
-from hopstore.pyg import traits
 from hopstore.pyg.jobs import Result, run_job
 from hopstore.pyg.memo import state_of
 from hopstore.pyg.progress import Job, Progress
@@ -49,7 +50,7 @@ def start_epoch(loader: Loading, source: Source, progress: Progress) -> Iterator
     held, mark = _describe(loader, source)
     workers, loader._workers = loader._workers, None
     if workers is None or workers.mark != mark:
-        workers = Workers(loader, assembles=loader._filters_early and _can_assemble(loader, source))
+        workers = Workers(loader, assembles=loader._filters_early and _can_assemble(source))
     run = _Run(workers, progress, loader.timeout)
     if loader.persistent_workers:
         # Spawning moves tensors to shared memory, so look again.
@@ -70,7 +71,7 @@ class Workers:
             _Batches(loader, assembles),
             batch_size=None,
             sampler=self.jobs,
-            collate_fn=_unchanged,
+            collate_fn=_Pickled,
             generator=self.generator,
             worker_init_fn=_start_worker,
             **{name: getattr(loader, name) for name in _PASSED_ON},
@@ -190,8 +191,14 @@ def _shut_down(results: Any, parent: int) -> None:
         results._shutdown_workers()
 
 
-def _unchanged(value: Any) -> Any:
-    return value
+class _Pickled:
+    """Pickles a result at once. A failure in the thread of torch's queue would hang the epoch."""
+
+    def __init__(self, result: Any) -> None:
+        self._bytes = bytes(ForkingPickler.dumps(result))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._bytes,)
 
 
 def _init_fn(loader: Loading) -> Any:
@@ -206,10 +213,9 @@ def _values(source: Source) -> list[Any]:
     return [getattr(attribute, "value", None) for own in owners for attribute in own.attributes]
 
 
-def _can_assemble(loader: Loading, source: Source) -> bool:
+def _can_assemble(source: Source) -> bool:
     """Return False if a batch needs a GPU or gradients, which stay in this process."""
     values = [*_values(source), *(v for store in source.template.stores for v in store.values())]
-    values.append(getattr(loader.input_data, "label", None))
     return source.gpu < 0 and not any(
         getattr(value, "requires_grad", False)
         or str(getattr(value, "device", "")).startswith("cuda")
@@ -229,13 +235,15 @@ def _describe(loader: Loading, source: Source) -> tuple[list[Any], Any]:
         *_values(source),
         *(value for store in stores for value in store.values()),
     ]
-    is_shared = (isinstance(value, torch.Tensor) and value.is_shared() for value in held)
-    states = [
-        value if isinstance(value, int | str) else (id(value), None if shared else state_of(value))
-        for value, shared in zip(held, is_shared, strict=True)
-    ]
     hook = _init_fn(loader)
     hook = getattr(hook, "__func__", hook)  # PyG's are methods of the loader.
     options = [getattr(loader, name) for name in (*_PASSED_ON, "_cores", "_filters_early")]
     keys = [list(store) for store in stores]
-    return held, (states, keys, hook, options, traits.of_sampler(loader._sampler))
+    return held, (list(map(_version, held)), keys, hook, options, loader._traits())
+
+
+def _version(value: Any) -> Any:
+    if isinstance(value, int | str):
+        return value
+    sees_writes = isinstance(value, torch.Tensor) and value.is_shared()  # type: ignore[no-untyped-call]
+    return id(value), None if sees_writes else state_of(value)
