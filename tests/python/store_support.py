@@ -1,4 +1,4 @@
-"""What the tests of feature stores and DistTensors share."""
+"""What the tests of stores and DistTensors share."""
 
 import os
 from pathlib import Path
@@ -19,6 +19,10 @@ on_ranks = pytest.mark.parametrize(
     ("size", "device"),
     [*((size, "cpu") for size in SIZES), pytest.param(3, backends.GPU, marks=pytest.mark.gpu)],
 )
+on_few_ranks = pytest.mark.parametrize(
+    ("size", "device"),
+    [(1, "cpu"), (2, "cpu"), (3, "cpu"), pytest.param(2, backends.GPU, marks=pytest.mark.gpu)],
+)
 
 X = np.arange(33, dtype=np.float32).reshape(11, 3)
 EDGE = ("paper", "cites", "paper")
@@ -27,6 +31,20 @@ COUNTS = {1: [11], 2: [0, 11], 3: [7, 0, 4], 4: [1, 8, 2, 0]}
 
 def own_rows(comm, whole):
     return np.split(whole, np.cumsum(COUNTS[comm.size])[:-1])[comm.rank]
+
+
+LAYOUTS = ["coo", "csr", "csc"]
+
+
+def in_layout(edges, layout, size):
+    """The layout's pair of arrays, and the column of `edges` that each of its edges is."""
+    if layout == "coo":
+        return tuple(edges), torch.arange(edges.size(1))
+    side = int(layout == "csc")
+    order = edges[side].argsort(stable=True)
+    pair = list(edges[:, order])
+    pair[side] = torch.tensor([(edges[side] < i).sum() for i in range(size[side] + 1)]).to(edges)
+    return tuple(pair), order
 
 
 def assert_rows(tensor, expected):

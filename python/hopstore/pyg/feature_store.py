@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Hashable
 from typing import Any
@@ -11,9 +10,10 @@ import torch
 import torch_geometric.data
 from torch import Tensor
 
-from hopstore import _arrays, _gpu
-from hopstore.comm import Communicator, require_comm
+from hopstore import _arrays
+from hopstore.comm import Communicator
 from hopstore.pyg import indexing
+from hopstore.pyg.ranked_store import RankedStore
 from hopstore.pyg.tensor_attr import TensorAttr
 from hopstore.table import Table
 
@@ -27,7 +27,7 @@ _BLOCK_BYTES = 64 << 20
 _BLOCK_ROWS = 4 << 20
 
 
-class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
+class FeatureStore(RankedStore, torch_geometric.data.FeatureStore):  # type: ignore[misc]
     """Holds a `Table` on `device` for each group and attribute, and returns torch tensors.
 
     With `comm` every put is collective: each rank passes its own rows, and they are joined in rank
@@ -36,13 +36,9 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
     """
 
     def __init__(self, comm: Communicator | None = None, device: Any = "cpu") -> None:
-        op = "FeatureStore"
         super().__init__(TensorAttr)
-        self._comm = None if comm is None else require_comm(op, comm)
-        self._has_left_ranks = False
         self._tables: dict[Key, Table] = {}
-        with self._together(op):
-            self._device: str = _gpu.placement(op, device).name
+        self._join("FeatureStore", comm, device)
 
     def table(self, group_name: Any, attr_name: Any) -> Table:
         """Return the table itself, for views of its rows. Raises KeyError if there is none."""
@@ -91,18 +87,6 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
     def get_all_tensor_attrs(self) -> list[torch_geometric.data.TensorAttr]:
         return [torch_geometric.data.TensorAttr(*key) for key in self._tables]
 
-    def __getstate__(self) -> dict[str, Any]:
-        has_left = self._has_left_ranks or self._comm is not None
-        return {**self.__dict__, "_comm": None, "_has_left_ranks": has_left}
-
-    def __copy__(self) -> FeatureStore:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _tables=dict(self._tables))
-        return twin
-
-    def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self._comm is None else self._comm.together(op)
-
     def _read(self, table: Table, index: Any) -> Any:
         ids, is_scalar = indexing.select(GET, index, len(table))
         rows = table.gather(_near(table, ids))
@@ -110,10 +94,7 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
 
     def _stage(self, key: Key, index: Any, tensor: Any) -> Table:
         """Return what the key will hold. A table that it holds now is written last, or never."""
-        if self._has_left_ranks:
-            raise ValueError(
-                f"[{PUT}] Expected the store of a rank, got a copy of it, which can only be read."
-            )
+        self._require_original(PUT)
         old = None if index is None else self._tables.get(key)
         is_whole = index is None and isinstance(tensor, Table)
         if self._comm is not None:

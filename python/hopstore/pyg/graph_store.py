@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch_geometric.data
 from torch_geometric.data import EdgeAttr, EdgeLayout
 
-from hopstore import _gpu
-from hopstore.comm import Communicator, require_comm
+from hopstore.comm import Communicator
 from hopstore.graph import Graph
 from hopstore.pyg import layouts
-from hopstore.pyg.source import EdgeKey, ends_of, named
+from hopstore.pyg.ranked_store import RankedStore
+from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
 
 PUT = "put_edge_index"
 
@@ -26,11 +26,15 @@ class Entry:
     graph: Graph
     dtype: torch.dtype
     is_sorted: bool
-    has_size: bool  # Whether the node counts were given, as opposed to found from the ids.
+    stated: layouts.Size  # The node counts that came with it. The graph's others are from its ids.
     is_conversion: bool = False
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.graph.num_sources, self.graph.num_nodes
 
-class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
+
+class GraphStore(RankedStore, torch_geometric.data.GraphStore):  # type: ignore[misc]
     """Holds a `Graph` on `device` for each edge type, which is None in a graph without types.
 
     An edge's id is its position in what was put, and loaders sample each type's latest put. With
@@ -40,13 +44,9 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
     """
 
     def __init__(self, comm: Communicator | None = None, device: Any = "cpu") -> None:
-        op = "GraphStore"
         super().__init__()
-        self._comm = None if comm is None else require_comm(op, comm)
-        self._has_left_ranks = False
         self._types: dict[EdgeKey, dict[EdgeLayout, Entry]] = {}
-        with self._together(op):
-            self._device: str = _gpu.placement(op, device).name
+        self._join("GraphStore", comm, device)
 
     def graph(self, edge_type: EdgeKey = None) -> Graph:
         """Return the graph that loaders sample. Raises KeyError if there is none."""
@@ -64,6 +64,9 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
             for key, entries in self._types.items()
         }
 
+    def adapt(self, source: Source) -> None:
+        """Let a subclass change the nodes and edges that a loader has read from the stores."""
+
     def put_edge_index(self, edge_index: Any, *args: Any, **kwargs: Any) -> bool:
         """Store a copy of a pair of arrays, or of a [2, edges] array, in place of the key's."""
         with self._together(PUT):
@@ -71,31 +74,21 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
 
     def _put_edge_index(self, edge_index: Any, edge_attr: EdgeAttr) -> bool:
         with self._together(PUT):
-            if self._has_left_ranks:
-                raise ValueError(
-                    f"[{PUT}] Expected the store of a rank, got a copy of it, which can only be "
-                    "read."
-                )
+            self._require_original(PUT)
             key = _key_of(PUT, edge_attr.edge_type)
             if self._types and (key is None) != (None in self._types):
                 raise ValueError(
                     f"[{PUT}] Expected all edges to have a type, or none, got the edge type {key} "
                     f"beside {list(self._types)}."
                 )
-            entry = self._build(edge_index, edge_attr, self._comm)
+            entry = self._build(edge_index, key, edge_attr, self._comm)
         others = self._types.get(key, {}).items()
         kept = {k: e for k, e in others if k != edge_attr.layout and not e.is_conversion}
         self._types[key] = {**kept, edge_attr.layout: entry}
         return True
 
-    def _get_edge_index(self, edge_attr: EdgeAttr) -> layouts.Pair | None:
-        key = _key_of("get_edge_index", edge_attr.edge_type)
-        entry = self._types.get(key, {}).get(edge_attr.layout)
-        if entry is None:
-            return None
-        edges = torch.from_numpy(entry.graph.to_edges())
-        row, col = layouts.in_layout(edges, edge_attr.layout, _size_of(entry))
-        return row.to(entry.dtype), col.to(entry.dtype)
+    def _get_edge_index(self, edge_attr: EdgeAttr) -> Any:
+        return self._read(_key_of("get_edge_index", edge_attr.edge_type), edge_attr.layout)
 
     def _remove_edge_index(self, edge_attr: EdgeAttr) -> bool:
         key = _key_of("remove_edge_index", edge_attr.edge_type)
@@ -108,7 +101,7 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
 
     def get_all_edge_attrs(self) -> list[EdgeAttr]:
         return [
-            EdgeAttr(key, layout, entry.is_sorted, _size_of(entry))
+            EdgeAttr(key, layout, entry.is_sorted, self._listed_size(key, layout))
             for key, entries in self._types.items()
             for layout, entry in entries.items()
         ]
@@ -119,55 +112,71 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
         entries = self._types[attr.edge_type]
         if store and layout not in entries:
             converted = EdgeAttr(attr.edge_type, layout, size=attr.size)
-            entry = self._build((row, col), converted, None, is_conversion=True)
+            entry = self._build((row, col), attr.edge_type, converted, None)
+            entry = replace(entry, stated=entries[attr.layout].stated, is_conversion=True)
             self._types[attr.edge_type] = {**entries, layout: entry}
         return row, col, order
 
-    def __getstate__(self) -> dict[str, Any]:
-        has_left = self._has_left_ranks or self._comm is not None
-        return {**self.__dict__, "_comm": None, "_has_left_ranks": has_left}
+    def _read(self, key: EdgeKey, layout: EdgeLayout) -> Any:
+        entry = self._types.get(key, {}).get(layout)
+        if entry is None:
+            return None
+        row, col = layouts.in_layout(torch.from_numpy(entry.graph.to_edges()), layout, entry.size)
+        return row.to(entry.dtype), col.to(entry.dtype)
 
-    def __copy__(self) -> GraphStore:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _types=dict(self._types))
-        return twin
+    def _listed_size(self, key: EdgeKey, layout: EdgeLayout) -> tuple[int, int] | None:
+        return self._size(key, layout)
 
-    def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self._comm is None else self._comm.together(op)
+    def _size(self, key: EdgeKey, layout: EdgeLayout) -> tuple[int, int]:
+        """Return a put's node counts. PyG takes them for the node types', so guesses are shared."""
+        entry, counts = self._types[key][layout], node_counts(self.latest())
+        has_pointer = layout == EdgeLayout.CSR, layout == EdgeLayout.CSC
+        src, dst = (
+            own if entry.stated[i] is not None or has_pointer[i] else max(own, counts[end])
+            for i, (own, end) in enumerate(zip(entry.size, ends_of(key), strict=True))
+        )
+        return src, dst
 
-    def _build(
-        self, value: Any, attr: EdgeAttr, comm: Communicator | None, is_conversion: bool = False
-    ) -> Entry:
-        ends, given = layouts.edge_list(PUT, value, attr)
-        counts = [
-            layouts.id_count(ids) if n is None else n for ids, n in zip(ends, given, strict=True)
-        ]
-        dtype = torch.promote_types(ends[0].dtype, ends[1].dtype)
-        if comm is not None:
-            comm.require_same(PUT, edge_type=attr.edge_type, layout=attr.layout.value, size=given)
-            if attr.layout != EdgeLayout.COO:
-                raise ValueError(
-                    f"[{PUT}] Expected the layout 'coo' on ranks, got {attr.layout.value!r}."
-                )
-            own = b"%d %d %d" % (*counts, dtype == torch.long and len(ends[0]) > 0)
-            *counts, is_wide = (
-                max(map(int, column))
-                for column in zip(*map(bytes.split, comm.all_gather(own)), strict=True)
+    def _build(self, value: Any, key: EdgeKey, attr: EdgeAttr, comm: Communicator | None) -> Entry:
+        name, stated = named("edge_index", key), layouts.stated_size(PUT, attr)
+        if comm is not None and attr.layout != EdgeLayout.COO:
+            raise ValueError(
+                f"[{PUT}] Expected the layout 'coo' on ranks, got {attr.layout.value!r}."
             )
-            dtype = torch.long if is_wide or max(counts) == 0 else torch.int32
+        ends, fixed = layouts.edge_list(PUT, value, attr)
+        (src, dst), dtype = layouts.node_counts(ends, fixed), layouts.index_dtype(ends)
+        if comm is not None:
+            comm.require_same(PUT, edge_type=key, size=stated, is_sorted=bool(attr.is_sorted))
+            kinds = [len(ends[0]) > 0 and dtype == kind for kind in (torch.int32, torch.long)]
+            src, dst, is_narrow, is_wide = _largest(comm, src, dst, *kinds)
+            dtype = torch.int32 if is_narrow and not is_wide else torch.long
             ends = ends[0].long(), ends[1].long()
-        if len(set(ends_of(attr.edge_type))) == 1:
-            counts = [max(counts) if n is None else n for n in given]
+        if len(set(ends_of(key))) == 1:
+            src, dst = (max(src, dst) if count is None else count for count in fixed)
         try:
-            graph = Graph.from_edges(*ends, (counts[0], counts[1]), device=self._device, comm=comm)
+            graph = Graph.from_edges(*ends, (src, dst), device=self._device, comm=comm)
         except IndexError as error:
-            raise IndexError(f"[{PUT}] In {named('edge_index', attr.edge_type)}: {error}") from None
+            raise IndexError(f"[{PUT}] In {name}: {error}") from None
         if attr.is_sorted and graph.edge_ids is not None:
             raise ValueError(
-                f"[{PUT}] Expected the destinations in {named('edge_index', attr.edge_type)} never "
-                "to decrease, as is_sorted=True says, but they do."
+                f"[{PUT}] Expected the destinations in {name} never to decrease, as is_sorted=True "
+                "says, but they do."
             )
-        return Entry(graph, dtype, attr.is_sorted, None not in given, is_conversion)
+        return Entry(graph, dtype, bool(attr.is_sorted), stated)
+
+
+def node_counts(entries: Mapping[EdgeKey, Entry]) -> dict[NodeKey, int]:
+    """Return the most nodes that any of the edge types gives each node type."""
+    counts: dict[NodeKey, int] = {}
+    for key, entry in entries.items():
+        for end, count in zip(ends_of(key), entry.size, strict=True):
+            counts[end] = max(counts.get(end, 0), count)
+    return counts
+
+
+def _largest(comm: Communicator, *numbers: int) -> list[int]:
+    every = comm.all_gather(b" ".join(b"%d" % number for number in numbers))
+    return [max(map(int, column)) for column in zip(*map(bytes.split, every), strict=True)]
 
 
 def _key_of(op: str, edge_type: Any) -> EdgeKey:
@@ -179,7 +188,3 @@ def _key_of(op: str, edge_type: Any) -> EdgeKey:
     ):
         return edge_type[0], edge_type[1], edge_type[2]
     raise TypeError(f"[{op}] Expected an edge type of three strings, or None, got {edge_type!r}.")
-
-
-def _size_of(entry: Entry) -> tuple[int, int]:
-    return entry.graph.num_sources, entry.graph.num_nodes

@@ -17,13 +17,10 @@ Size: TypeAlias = tuple[int | None, int | None]
 
 
 def edge_list(op: str, value: Any, attr: EdgeAttr) -> tuple[Pair, Size]:
-    """Return the sources and destinations of a put, and the node counts that it states."""
+    """Return the sources and destinations of a put, and the node counts that it fixes."""
     name = named("edge_index", attr.edge_type)
-    if not hasattr(value, "__len__") or len(value) != 2:
-        shown = list(value.shape) if hasattr(value, "shape") else type(value).__name__
-        raise ValueError(f"[{op}] Expected {name} to be a pair of 1-D arrays, got {shown}.")
-    ends = [_as_ids(op, name, part) for part in value]
-    size = list(_size_of(op, attr))
+    ends = [_as_ids(op, name, part) for part in _as_pair(op, name, value)]
+    size = list(stated_size(op, attr))
     if attr.layout != EdgeLayout.COO:
         side = int(attr.layout == EdgeLayout.CSC)
         offsets = ends[side]
@@ -52,11 +49,20 @@ def in_layout(edges: torch.Tensor, layout: EdgeLayout, size: tuple[int, int]) ->
     return ends[0], ends[1]
 
 
-def id_count(ids: torch.Tensor) -> int:
-    return max(int(ids.max()) + 1, 0) if len(ids) > 0 else 0
+def node_counts(ends: Pair, size: Size) -> tuple[int, int]:
+    """Return `size`, with the largest id plus one for a count that it lacks."""
+    src, dst = (
+        count if count is not None else max(int(ids.max()) + 1, 0) if len(ids) > 0 else 0
+        for ids, count in zip(ends, size, strict=True)
+    )
+    return src, dst
 
 
-def _size_of(op: str, attr: EdgeAttr) -> Size:
+def index_dtype(ends: Pair) -> torch.dtype:
+    return torch.promote_types(ends[0].dtype, ends[1].dtype)
+
+
+def stated_size(op: str, attr: EdgeAttr) -> Size:
     size = (None, None) if attr.size is None else attr.size
     name = named("size", attr.edge_type)
     if not isinstance(size, tuple | list) or len(size) != 2:
@@ -67,10 +73,24 @@ def _size_of(op: str, attr: EdgeAttr) -> Size:
     return src, dst
 
 
+def _as_pair(op: str, name: str, value: Any) -> Any:
+    shape = getattr(value, "shape", None)
+    if shape is not None and len(shape) in (1, 2) and shape[0] == 0:
+        return [], []  # What a rank without edges may pass.
+    if shape[:1] != (2,) if shape is not None else not _is_two(value):
+        shown = type(value).__name__ if shape is None else f"shape {list(shape)}"
+        raise ValueError(f"[{op}] Expected {name} to be a pair of 1-D arrays, got {shown}.")
+    return value[0], value[1]
+
+
+def _is_two(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
 def _as_ids(op: str, name: str, part: Any) -> torch.Tensor:
     is_gpu_array = hasattr(part, "__cuda_array_interface__") and not isinstance(part, torch.Tensor)
     ids = torch.utils.dlpack.from_dlpack(part) if is_gpu_array else as_array(op, name, part)
-    ids = ids.as_tensor() if hasattr(ids, "as_tensor") else ids
+    ids = ids.as_tensor() if hasattr(ids, "as_tensor") else ids  # PyG's Index.
     if ids.dim() != 1:
         raise ValueError(f"[{op}] Expected 1-D arrays in {name}, got shape {list(ids.shape)}.")
     if len(ids) > 0 and (ids.is_floating_point() or ids.dtype == torch.bool):

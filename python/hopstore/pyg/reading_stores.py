@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Hashable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +16,13 @@ from hopstore.graph import enlarged
 from hopstore.pyg import layouts
 from hopstore.pyg.attributes import Attribute, StoredAttribute
 from hopstore.pyg.feature_store import FeatureStore
-from hopstore.pyg.graph_store import Entry, GraphStore
+from hopstore.pyg.graph_store import Entry, GraphStore, node_counts
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.source import (
     AnyAttribute,
     EdgeKey,
     Edges,
+    NodeKey,
     Nodes,
     Source,
     ends_of,
@@ -28,15 +30,27 @@ from hopstore.pyg.source import (
     named,
     store_of,
 )
+from hopstore.pyg.tensor_attr import UNSET
 from hopstore.pyg.topology import graph_of
 
 # Ids are positions in the first of these that a type is stored in.
 _PREFERRED = (EdgeLayout.COO, EdgeLayout.CSC, EdgeLayout.CSR)
 
+# A subclass of ours that overrides one of these is asked like any other store.
+_READS: dict[type, tuple[str, ...]] = {
+    FeatureStore: ("_get_tensor", "_multi_get_tensor", "multi_get_tensor", "get_all_tensor_attrs"),
+    GraphStore: ("_get_edge_index", "get_edge_index", "get_all_edge_attrs"),
+}
+
+# Every batch gets its own, or none.
+_REPLACED = ("batch", "edge_index", "num_nodes", "num_sampled_nodes", "num_sampled_edges")
+
 
 @dataclass
 class _Feature:
+    attr: Any  # The store's own.
     group: Any
+    key: str
     rows: int | None  # Unless the store does not say.
     attribute: AnyAttribute
     value: Any
@@ -44,52 +58,39 @@ class _Feature:
 
 def lends_tables(store: Any) -> bool:
     """Return whether a store is ours, and reads as ours does."""
-    if isinstance(store, GraphStore):
-        return True
-    reads = ("_get_tensor", "_multi_get_tensor", "get_all_tensor_attrs")
-    return isinstance(store, FeatureStore) and all(
-        getattr(type(store), name) is getattr(FeatureStore, name) for name in reads
+    return any(
+        isinstance(store, ours) and all(getattr(type(store), n) is getattr(ours, n) for n in names)
+        for ours, names in _READS.items()
     )
 
 
 def read_stores(
     op: str, features: Any, graphs: Any, memo: Memo, gpu: int, custom_cls: Any
 ) -> Source:
-    entries = graphs.latest() if isinstance(graphs, GraphStore) else _entries(op, graphs, memo)
+    entries = graphs.latest() if lends_tables(graphs) else _entries(op, graphs, memo)
     for entry in entries.values():
         if entry.graph.core.placement.gpu >= 0:
             gpu = _gpu.torch_gpu(op, entry.graph.device)
-    listed = _features(features, gpu)
-    is_typed = any(key is not None for key in entries or [feature.group for feature in listed])
-    if not is_typed and not entries:
+    listed = _features(op, features, gpu)
+    if not entries and all(feature.group is None for feature in listed):
         raise ValueError(f"[{op}] Expected a graph store with edges, got an empty one.")
+    for feature in listed:
+        _check_group(op, feature, is_typed=None not in entries)
 
-    source = Source({}, {}, (custom_cls or (HeteroData if is_typed else Data))(), gpu)
+    counts = _node_counts(entries, listed)
+    source = Source({key: Nodes(count) for key, count in counts.items()}, {}, Data(), gpu)
     source.fetch = features.multi_get_tensor
     for key, entry in entries.items():
-        source.edges[key] = Edges(entry.graph, entry.dtype)
-        for end, count in zip(
-            ends_of(key), (entry.graph.num_sources, entry.graph.num_nodes), strict=True
-        ):
-            nodes = source.nodes.setdefault(end, Nodes(0))
-            nodes.count = max(nodes.count, count)
-    if not is_typed and not entries[None].has_size:
-        # There may be nodes that no edge names, and these are never features of edges.
-        for feature in listed:
-            if feature.attribute.key == "x" or feature.rows != entries[None].graph.num_edges:
-                source.nodes[None].count = max(source.nodes[None].count, feature.rows or 0)
-    owners = [(_owner(op, source, feature), feature) for feature in listed]
-    for owner, feature in owners:
-        if isinstance(owner, Nodes):
-            owner.count = max(owner.count, feature.rows or 0)
-    for owner, feature in owners:
-        if owner is not None:
-            _add(op, owner, feature)
-    for key, edges in source.edges.items():
-        src, dst = (source.nodes[end].count for end in ends_of(key))
-        if (src, dst) != (edges.graph.num_sources, edges.graph.num_nodes):
-            grow = functools.partial(enlarged, edges.graph, src, dst)
-            edges.graph = memo.get(("enlarged", key), [edges.graph], (src, dst), grow)
+        graph, size = entry.graph, tuple(counts[end] for end in ends_of(key))
+        if size != entry.size:
+            grow = functools.partial(enlarged, graph, *size)
+            graph = memo.get(("enlarged", key), [graph], size, grow)
+        source.edges[key] = Edges(graph, entry.dtype if max(size) <= 1 << 31 else torch.long)
+    for feature in listed:
+        _add(op, source, feature)
+    if isinstance(graphs, GraphStore):
+        graphs.adapt(source)
+    source.template = (custom_cls or (HeteroData if source.is_typed else Data))()
     for node_type, nodes in source.nodes.items():
         store_of(source.template, node_type)["num_nodes"] = nodes.count
     return source
@@ -112,58 +113,91 @@ def _entries(op: str, store: Any, memo: Memo) -> dict[EdgeKey, Entry]:
 
 
 def _entry(op: str, value: Any, attr: EdgeAttr) -> Entry:
-    ends, given = layouts.edge_list(op, value, attr)
-    src, dst = (
-        layouts.id_count(ids) if n is None else n for ids, n in zip(ends, given, strict=True)
-    )
-    graph = graph_of(op, f"({named('edge_index', attr.edge_type)})", ends, (src, dst), "cpu")
-    dtype = torch.promote_types(ends[0].dtype, ends[1].dtype)
-    return Entry(graph, dtype, attr.is_sorted, None not in given)
+    ends, fixed = layouts.edge_list(op, value, attr)
+    name = f"({named('edge_index', attr.edge_type)})"
+    graph = graph_of(op, name, ends, layouts.node_counts(ends, fixed), "cpu")
+    return Entry(graph, layouts.index_dtype(ends), attr.is_sorted, layouts.stated_size(op, attr))
 
 
-def _features(store: Any, gpu: int) -> list[_Feature]:
-    features = []
-    for attr in store.get_all_tensor_attrs():
-        group: Hashable = attr.group_name
-        if lends_tables(store):
-            table = store.table(group, attr.attr_name)
+def _features(op: str, store: Any, gpu: int) -> list[_Feature]:
+    features, lends = [], lends_tables(store)
+    for attr in map(copy.copy, store.get_all_tensor_attrs()):
+        if attr.group_name is UNSET:  # As a Data lists its own.
+            attr.group_name = None
+        group, key = attr.group_name, attr.attr_name
+        if not isinstance(key, str):
+            raise TypeError(f"[{op}] Expected the names of features to be strings, got {key!r}.")
+        if key in _REPLACED:
+            continue
+        if lends:
+            table = store.table(group, key)
             features.append(
-                _Feature(group, len(table), Attribute(attr.attr_name, table, gpu), table)
+                _Feature(attr, group, key, len(table), Attribute(key, table, gpu), table)
             )
         else:
             stored = StoredAttribute(attr)
             size = store.get_tensor_size(stored.at(None))
-            features.append(_Feature(group, size[0] if size else None, stored, stored))
+            features.append(_Feature(attr, group, key, size[0] if size else None, stored, stored))
     return features
 
 
-def _owner(op: str, source: Source, feature: _Feature) -> Nodes | Edges | None:
-    """Return the nodes or edges that a feature is of, or None if the graph has no such type."""
-    group, key, rows = feature.group, feature.attribute.key, feature.rows
-    if (group is None) != (None in source.edges):
-        kind = "None, as the edges have no type" if None in source.edges else "a node or edge type"
-        raise ValueError(f"[{op}] Expected the group of {key!r} to be {kind}, got {group!r}.")
-    if group is not None:
-        return (
-            source.nodes.setdefault(group, Nodes(0))
-            if isinstance(group, str)
-            else source.edges.get(group)
+def _check_group(op: str, feature: _Feature, *, is_typed: bool) -> None:
+    group = feature.group
+    names_type = isinstance(group, str) or (isinstance(group, tuple) and len(group) == 3)
+    if not (names_type if is_typed else group is None):
+        kind = "a node type or an edge type" if is_typed else "None, as the edges have no type"
+        raise ValueError(
+            f"[{op}] Expected the group of {feature.key!r} to be {kind}, got {group!r}."
         )
+
+
+def _node_counts(entries: Mapping[EdgeKey, Entry], listed: list[_Feature]) -> dict[NodeKey, int]:
+    """Where no `size` states a count, features tell of the nodes that no edge names."""
+    counts = {f.group: 0 for f in listed if isinstance(f.group, str)} | node_counts(entries)
+    stated = {
+        end
+        for key, entry in entries.items()
+        for end, count in zip(ends_of(key), entry.stated, strict=True)
+        if count is not None
+    }
+    if None in entries:
+        num_edges = entries[None].graph.num_edges
+        telling = [f for f in listed if f.key == "x"] or [
+            f for f in listed if f.rows != num_edges and "edge" not in f.key
+        ]
+    else:
+        telling = [f for f in listed if isinstance(f.group, str)]
+    for feature in telling:
+        if feature.group not in stated:
+            counts[feature.group] = max(counts[feature.group], feature.rows or 0)
+    return counts
+
+
+def _owner(source: Source, feature: _Feature) -> Nodes | Edges | None:
+    """Return the nodes or edges that a feature is of, or None if the graph has no such type."""
+    if feature.group is not None:
+        return source.nodes.get(feature.group) or source.edges.get(feature.group)
     nodes, edges = source.nodes[None], source.edges[None]
-    if rows is None:
-        return edges if "edge" in key else nodes
-    return edges if is_of_edges(key, rows, nodes.count, edges.graph.num_edges) else nodes
+    sizes = nodes.count, edges.graph.num_edges
+    if feature.rows is None or feature.rows not in sizes:
+        return edges if "edge" in feature.key else nodes
+    return edges if feature.key != "x" and is_of_edges(feature.key, feature.rows, *sizes) else nodes
 
 
-def _add(op: str, owner: Nodes | Edges, feature: _Feature) -> None:
-    key = feature.attribute.key
+def _add(op: str, source: Source, feature: _Feature) -> None:
+    owner = _owner(source, feature)
+    if owner is None:
+        return
     item, count = (
         ("node", owner.count) if isinstance(owner, Nodes) else ("edge", owner.graph.num_edges)
     )
-    if feature.rows not in (None, count):
+    rows = count if feature.rows is None else feature.rows
+    # Spare rows do no harm to a node type. Elsewhere they show that the rows are of something else.
+    if rows < count or (rows > count and not isinstance(feature.group, str)):
         raise ValueError(
-            f"[{op}] Expected {named(repr(key), feature.group)} to have one row per {item} "
-            f"({count}), got {feature.rows}."
+            f"[{op}] Expected {named(repr(feature.key), feature.group)} to have one row per {item} "
+            f"({count}), got {rows}."
         )
-    owner.attributes.append(feature.attribute)
-    owner.values = {**owner.values, key: feature.value}
+    # The core reads ahead only from tables that fit.
+    owner.attributes.append(feature.attribute if rows == count else StoredAttribute(feature.attr))
+    owner.values = {**owner.values, feature.key: feature.value}
