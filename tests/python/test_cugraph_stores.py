@@ -23,7 +23,6 @@ from store_support import (
 )
 from torch_geometric.data import TensorAttr
 
-from hopstore.compat import cugraph_pyg
 from hopstore.compat.cugraph_pyg.data import FeatureStore, WholeFeatureStore
 from hopstore.compat.cugraph_pyg.tensor import DistEmbedding, DistTensor, empty
 from hopstore.compat.cugraph_pyg.utils.imports import MissingModule, import_optional
@@ -170,13 +169,6 @@ def test_the_stores_check_their_arguments():
         FeatureStore("distributed")
 
 
-def test_what_this_release_lacks_says_so():
-    for name in ("data.GraphStore", "loader.NeighborLoader", "sampler.BaseSampler"):
-        module, kind = name.split(".")
-        with pytest.raises(NotImplementedError, match=rf"\[{kind}\] This release .* lacks"):
-            getattr(getattr(cugraph_pyg, module), kind)(location="cpu")
-
-
 def test_an_optional_import_fails_at_its_first_use():
     assert import_optional("sys") is sys
     missing = import_optional("no_such_module.part")
@@ -200,11 +192,11 @@ def test_it_imports_under_its_own_name_without_torch(tmp_path):
         from cugraph_pyg.tensor import DistTensor
 
         assert cugraph_pyg.__version__ and isinstance(cugraph_pyg.__git_commit__, str)
-        for use in WholeFeatureStore, DistTensor.from_file:
+        for use in WholeFeatureStore, DistTensor.from_file, cugraph_pyg.loader.NeighborLoader:
             try:
                 use()
             except ModuleNotFoundError as error:
                 print(error)
         """,
     )
-    assert out.count("torch is needed but not installed") == 2
+    assert out.count("torch is needed but not installed") == 3

@@ -1,4 +1,4 @@
-"""cugraph-pyg's feature stores and tensors, over hopstore's tables. See docs/cugraph-pyg.md."""
+"""cugraph-pyg's stores, tensors and loaders, over hopstore's own. See docs/cugraph-pyg.md."""
 
 from hopstore.compat.cugraph_pyg import data, loader, sampler, tensor, utils
 from hopstore.compat.pylibwholegraph import __git_commit__, __version__

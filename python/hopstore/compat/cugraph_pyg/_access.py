@@ -37,6 +37,13 @@ def pair(op: str, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tenso
     return ids, rows
 
 
+def share_of(count: int, rank: int, ranks: int) -> slice:
+    """Return a rank's balanced share, in which the first ranks get one more."""
+    share, extra = divmod(count, ranks)
+    begin = rank * share + min(rank, extra)
+    return slice(begin, begin + share + (rank < extra))
+
+
 def _require_row(op: str, table: Table, index: Any) -> None:
     """Refuse a negative integer, by which a caller would mean a row from the end."""
     if indexing.is_scalar(index) and index < 0:

@@ -1,4 +1,4 @@
-"""Names that can be imported, and that say why they cannot be used."""
+"""Without torch or PyG, names can still be imported, and say what they need when used."""
 
 from __future__ import annotations
 
@@ -6,19 +6,6 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from hopstore import _checks
-
-
-def not_offered(name: str) -> Any:
-    """Stand for a class that this release lacks, so that a script fails where it uses that."""
-
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"[{name}] This release of hopstore lacks cugraph_pyg's GraphStore, loaders and "
-            "samplers. It has the feature stores and cugraph_pyg.tensor, and for sampling "
-            "hopstore.pyg.NeighborLoader."
-        )
-
-    return type(name, (), {"__new__": refuse})
 
 
 def missing_dependency() -> str | None:

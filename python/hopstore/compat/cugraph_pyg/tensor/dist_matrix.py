@@ -65,11 +65,11 @@ class DistMatrix:
 
     @property
     def local_col(self) -> Tensor:
-        return _balanced_share(self._col)
+        return balanced_share(self._col)
 
     @property
     def local_row(self) -> Tensor:
-        return _balanced_share(self._row)
+        return balanced_share(self._row)
 
     @property
     def local_coo(self) -> Tensor:
@@ -127,8 +127,6 @@ def _checked_pair(src: Any, format: str) -> Sequence[Any]:
     return parts
 
 
-def _balanced_share(tensor: DistTensor) -> Tensor:
+def balanced_share(tensor: DistTensor) -> Tensor:
     comm = tensor.get_comm()
-    rank, (share, extra) = comm.get_rank(), divmod(tensor.shape[0], comm.get_size())
-    begin = rank * share + min(rank, extra)
-    return tensor[begin : begin + share + (rank < extra)]
+    return tensor[_access.share_of(tensor.shape[0], comm.get_rank(), comm.get_size())]

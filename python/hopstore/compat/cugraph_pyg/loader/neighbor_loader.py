@@ -1,0 +1,50 @@
+"""cugraph-pyg's NeighborLoader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from hopstore.compat.cugraph_pyg.loader._sampling import sampler_of
+from hopstore.compat.cugraph_pyg.loader.node_loader import NodeLoader
+
+
+class NeighborLoader(NodeLoader):
+    """Yields PyG's neighbour batches of this rank's `input_nodes`."""
+
+    _op = "NeighborLoader"
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        batch_size: int = 16,
+        compression: str | None = None,
+        local_seeds_per_call: int | None = None,
+        temporal_comparison: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            data,
+            sampler_of(self._op, locals()),
+            input_nodes,
+            input_time,
+            transform,
+            transform_sampler_output,
+            filter_per_worker,
+            **kwargs,
+        )
