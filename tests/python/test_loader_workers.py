@@ -187,10 +187,8 @@ def fail_at_second(batch):
     return batch
 
 
-def die_at_second(batch):
-    if batch.input_id[0] == 4:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return batch
+def die(batch):
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.mark.parametrize("persistent", [False, True])
@@ -212,14 +210,14 @@ def test_a_workers_exception_reaches_the_loop_and_the_next_epoch_works(persisten
 
 def test_other_failures_end_the_epoch_and_its_workers():
     for options, error, text, done in [
-        ({"worker_init_fn": [].pop}, IndexError, "pop from empty list", [0]),
-        ({"transform": lambda _: time.sleep(600), "timeout": 0.05}, TimeoutError, "=0.05", [0]),
-        ({"transform": lambda _: (n for n in ())}, TypeError, "cannot pickle", [0]),
-        ({"batch_sampler": [[0], [1], [14]]}, IndexError, "got 14", [2]),
-        ({"transform": die_at_second}, RuntimeError, "DataLoader worker", [0, 1]),
-        ({"transform": lambda _: {}["a"], "filter_per_worker": False}, KeyError, "a", [0]),
+        ({"worker_init_fn": [].pop}, IndexError, "pop from empty list", 0),
+        ({"transform": lambda _: time.sleep(600), "timeout": 0.05}, TimeoutError, "=0.05", 0),
+        ({"transform": lambda _: (n for n in ())}, TypeError, "cannot pickle", 0),
+        ({"batch_sampler": [[0], [1], [14]]}, IndexError, "got 14", 2),
+        ({"transform": die}, RuntimeError, "DataLoader worker", 0),
+        ({"transform": lambda _: {}["a"], "filter_per_worker": False}, KeyError, "a", 0),
     ]:
         batches = []
         with pytest.raises(error, match=text) as caught:
             batches.extend(forked(num_workers=1, **options))
-        assert len(batches) in done and multiprocessing.active_children() == [], caught
+        assert len(batches) == done and multiprocessing.active_children() == [], caught
