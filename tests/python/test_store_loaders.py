@@ -237,6 +237,15 @@ def test_a_stated_size_counts_the_nodes_also_beside_spare_rows():
     ]
 
 
+def test_a_node_type_keeps_its_own_batch_vector_unless_batches_are_disjoint():
+    for features in FeatureStore(), DictFeatures():
+        stores = features, GraphStore()
+        stores[1][EDGE, "coo"], features["paper", "batch", None] = [[1], [0]], torch.tensor([7, 8])
+        for disjoint, expected in (False, [7, 8]), (True, [0, 0]):
+            (batch,) = NeighborLoader(stores, [1], ("paper", [0]), disjoint=disjoint)
+            assert batch["paper"].batch.tolist() == expected
+
+
 def test_batches_may_be_of_another_class():
     kind = type("Mine", (pyg.Data,), {})
     stores = as_stores(graph_in("coo", 1, False)[0])

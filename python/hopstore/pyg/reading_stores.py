@@ -43,7 +43,7 @@ _READS: dict[type, tuple[str, ...]] = {
 }
 
 # Every batch gets its own, or none.
-_REPLACED = ("batch", "edge_index", "num_nodes", "num_sampled_nodes", "num_sampled_edges")
+_REPLACED = ("edge_index", "num_nodes", "num_sampled_nodes", "num_sampled_edges")
 
 
 @dataclass
@@ -127,7 +127,7 @@ def _features(op: str, store: Any, gpu: int) -> list[_Feature]:
         group, key = attr.group_name, attr.attr_name
         if not isinstance(key, str):
             raise TypeError(f"[{op}] Expected the names of features to be strings, got {key!r}.")
-        if key in _REPLACED:
+        if key in _REPLACED or (group, key) == (None, "batch"):
             continue
         if lends:
             table = store.table(group, key)
