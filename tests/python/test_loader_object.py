@@ -242,3 +242,21 @@ def test_a_loader_can_be_made_again_from_its_attributes(kind):
     assert type(iter(again)) is type(iter(loader))
     loader = make(kind, batch_sampler=[[0]], **options)
     assert len(made_again(loader, sampler=None, batch_sampler=[[0], [1]])) == 2
+
+
+def test_the_arguments_win_over_what_a_subclass_has_set_before():
+    class Wrapping(NeighborLoader):
+        def __init__(self, data, transform):
+            self.data, self.transform, self.seed = plain_data(), transform, "its own"
+            super().__init__(data, [1], [0], transform=lambda batch: [transform(batch)])
+
+    data = plain_data()
+    loader = Wrapping(data, lambda batch: batch.batch_size)
+    assert list(loader) == [[1]] and loader.data is data and loader.seed == "its own"
+
+
+def test_the_data_of_a_loaders_own_sampler_is_the_loaders():
+    loader, other = make("nodes", seed=0), plain_data()
+    other.x = other.x + 1
+    loader.node_sampler.data = other
+    assert loader.data is other and contents(loader) == contents(make("nodes", other, seed=0))

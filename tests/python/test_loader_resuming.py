@@ -158,15 +158,32 @@ def test_one_ranks_state_resumes_every_distributed_sampler():
         of_rank(1, kind).load_state_dict(of_rank(0, kind).state_dict())
 
 
-def test_an_endless_sampler_resumes():
-    def endless():
-        return make("nodes", batch_sampler=([i % 14] for i in itertools.count()))
+@pytest.mark.parametrize("length", [None, 14, 2**60])
+def test_an_endless_sampler_resumes(length):
+    class Endless:
+        def __init__(self, seed):
+            self.generator = generator(seed)
 
-    loader, resumed = endless(), endless()
+        def __iter__(self):
+            for _ in range(100):
+                yield from torch.randperm(14, generator=self.generator).tolist()
+            raise AssertionError("It was run far ahead.")
+
+        def __len__(self):
+            return length  # None is the TypeError of a sampler without one.
+
+    loader, resumed = (make("nodes", sampler=Endless(run), num_workers=1) for run in range(2))
     running = iter(loader)
     next(running), next(running)
-    resumed.load_state_dict(loader.state_dict())
-    assert content(next(iter(resumed))) == content(next(running))
+    resumed.load_state_dict(stored(loader.state_dict()))
+    assert contents(itertools.islice(resumed, 30)) == contents(itertools.islice(running, 30))
+
+
+def test_the_state_of_a_batch_sampler_of_another_size_is_refused():
+    sampler = DistributedSampler(range(14), 1, 0)
+    one, other = (make("nodes", batch_sampler=BatchSampler(sampler, n, False)) for n in (2, 3))
+    with pytest.raises(ValueError, match=r"same batch_size \(3\), got 2"):
+        other.load_state_dict(one.state_dict())
 
 
 @pytest.mark.parametrize("options", [{}, {"neighbor_sampler": OneEdgeEach(plain_data())}])

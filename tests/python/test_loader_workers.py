@@ -221,3 +221,16 @@ def test_other_failures_end_the_epoch_and_its_workers():
         with pytest.raises(error, match=text) as caught:
             batches.extend(forked(num_workers=1, **options))
         assert len(batches) == done and multiprocessing.active_children() == [], caught
+
+
+def test_persistent_workers_follow_writes_to_weights_in_shared_memory():
+    data = plain_data()
+    data.weight, odds = torch.ones(300).share_memory_(), torch.ones(40).share_memory_()
+    options = {"seed": 0, "weight_attr": "weight", "neg_sampling": ("binary", 1, None, odds)}
+    threads = make("links", data, **options)
+    processes = make(
+        "links", data, **options, num_workers=1, persistent_workers=True, worker_init_fn=abs
+    )
+    for zeroed in (torch.empty(0), data.weight, odds):
+        zeroed[::2] = 0
+        assert contents(processes) == contents(threads)

@@ -301,3 +301,25 @@ def test_pygs_link_loader_takes_all_edges_of_a_type_and_draws_negatives():
         batch[end].x[index[i], 0].tolist() for i, end in enumerate(edge_type[::2])
     ] == pairs.tolist()
     assert batch[edge_type].edge_label.tolist() == [1] * count + [0] * count
+
+
+def test_a_subclasses_filter_fn_does_not_read_anothers_edges_for_each_batch():
+    class Filtering(NeighborLoader):
+        def filter_fn(self, out):
+            return super().filter_fn(out)
+
+    class Counting(DictGraphs):
+        def _get_edge_index(self, attr):
+            reads.append(attr)
+            return super()._get_edge_index(attr)
+
+    reads = []
+    stores = as_stores(graph_in("coo", 1, False)[0], (DictFeatures(), Counting()))
+    loader = Filtering(stores, [2], [0] * 6, custom_cls=pyg.Data)
+    for _ in range(2):
+        batches = iter(loader)
+        first = next(batches).x[0]
+        reads.clear()
+        assert len(list(batches)) == 5 and reads == []
+        stores[0].held[None, "x"] = stores[0].held[None, "x"] + 5
+    assert first == 5

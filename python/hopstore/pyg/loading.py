@@ -23,13 +23,13 @@ from hopstore.pyg.making import BatchMaking
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.native_epoch import native_epoch
 from hopstore.pyg.python_epoch import python_epoch
-from hopstore.pyg.reading import require_data
 from hopstore.pyg.sampler import NeighborSampler
 from hopstore.pyg.schedule import Schedule
 from hopstore.pyg.seeding import Seeding
 from hopstore.pyg.source import Source
 
 _SAMPLING = ("num_neighbors", *traits.SAMPLING, "is_sorted", "directed")
+_READ_BACK = ("data", "transform", "transform_sampler_output", "filter_per_worker")
 
 
 class Loading(BatchMaking):
@@ -40,8 +40,10 @@ class Loading(BatchMaking):
         op, options = self._op, arguments["kwargs"]
         # PyTorch Lightning makes a loader again from those of `vars` that are named as arguments.
         for name, value in arguments.items():
-            if name not in ("self", "op", "kwargs"):
-                vars(self).setdefault(name, value)
+            if name in _READ_BACK:
+                vars(self)[name] = value
+            elif name not in ("self", "op", "kwargs"):
+                vars(self).setdefault(name, value)  # A subclass may have its own of that name.
         for name in ("dataset", "collate_fn"):  # And it passes these back.
             options.pop(name, None)
         vars(self)["input_id"] = options.get("input_id")
@@ -49,7 +51,7 @@ class Loading(BatchMaking):
 
         data, sampler, device = (arguments[key] for key in ("data", "neighbor_sampler", "device"))
         self._check_arguments(arguments)
-        self._data, self._memo = data, Memo()
+        self._memo = Memo()
         self._filters_early = arguments["filter_per_worker"] in (None, True)
         self._gpu = -1 if device is None else _gpu.torch_gpu(op, device)
         self._device = None if device is None else _core.Placement(self._gpu).name
@@ -109,17 +111,6 @@ class Loading(BatchMaking):
             self._schedule.share_with(comm)
 
     @property
-    def data(self) -> Any:
-        return self._data
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        require_data(self._op, data)
-        self._data = vars(self)["data"] = data
-        if self._owns_sampler:
-            self._sampler.data = data
-
-    @property
     def filter_per_worker(self) -> bool:
         return self._filters_early
 
@@ -152,6 +143,7 @@ class Loading(BatchMaking):
 
     def __iter__(self) -> Any:
         with ranks.together(f"iter({self._op})", self._schedule.comm):
+            self._epochs += 1
             source = self._read()
             plan = self._plan(source) if self._is_native else None
             on_host = (self._device or source.device) == "cpu"

@@ -15,7 +15,8 @@ from hopstore.pyg.assembly import ReadAhead, assemble
 from hopstore.pyg.attributes import move_tensors
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.plan import Output, Plan
-from hopstore.pyg.reading import read_source
+from hopstore.pyg.reading import is_store_pair, read_source, require_data
+from hopstore.pyg.reading_stores import lends_tables
 from hopstore.pyg.sampler import NeighborSampler
 from hopstore.pyg.seeding import Seeding, fixed_draws
 from hopstore.pyg.source import Source
@@ -31,9 +32,9 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
     transform: Callable[[Any], Any] | None
     transform_sampler_output: Callable[[Any], Any] | None
     custom_cls: Any
-    _data: Any
     _sampler: Any
-    _owns_sampler: bool
+    _owns_sampler = False
+    _epochs = 0  # That have started.
     _filters_early: bool  # Whether `collate_fn` calls `filter_fn`.
     _seeding: Seeding
     _memo: Memo
@@ -72,6 +73,17 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
     def _label(self, batch: Any, metadata: tuple[Any, ...]) -> None:
         """Set the attributes that belong to the seeds."""
 
+    @property
+    def data(self) -> Any:
+        return self._sampler.data if self._owns_sampler else vars(self)["data"]
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        require_data(self._op, data)
+        vars(self)["data"] = data
+        if self._owns_sampler:
+            self._sampler.data = data
+
     def collate_fn(self, index: Sequence[int] | torch.Tensor) -> Any:
         """Sample one batch from the seeds at the positions `index`."""
         positions = inputs.checked_ids(self._op, "positions", index, len(self._seed_ids()[0]))
@@ -80,8 +92,7 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
 
     def filter_fn(self, out: Output) -> Any:
         """Make the batch of a sample that `collate_fn` gave."""
-        is_current = self._is_native and not self.custom_cls
-        source = self._sampler.current() if is_current else self._read()
+        source = self._current()
         return self._transformed(source, self._filter(source, out))
 
     @property
@@ -91,7 +102,7 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
         return (
             isinstance(sampler, NeighborSampler)
             and _has_methods_of(NeighborSampler, sampler, "sample_from_nodes", "sample_from_edges")
-            and _is_same_data(sampler.data, self._data)
+            and _is_same_data(sampler.data, self.data)
             and sampler.gpu == self._gpu
         )
 
@@ -104,7 +115,19 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
         if self._is_native:
             source: Source = self._sampler.read(self.custom_cls)
             return source
-        return read_source(self._op, self._data, self._memo, self._gpu, self.custom_cls)
+        return self._read_data()
+
+    def _read_data(self) -> Source:
+        return read_source(self._op, self.data, self._memo, self._gpu, self.custom_cls)
+
+    def _current(self) -> Source:
+        """Return `_read` within an epoch, in which stores that are not ours are not asked again."""
+        if self._is_native and not self.custom_cls:
+            source: Source = self._sampler.current()
+            return source
+        if not is_store_pair(self.data) or all(map(lends_tables, self.data)):
+            return self._read_data()
+        return self._memo.get("stores", self.data, (self._epochs, self._gpu), self._read_data)
 
     def _leave_gpu(self) -> None:
         """Sample on the host from now on, as a worker process must."""

@@ -53,10 +53,16 @@ class Progress:
             raise self._failure
         self.is_finished = True
 
-    def rest(self) -> list[Positions]:
-        """Return the positions of all batches that were not handed over. The epoch goes on."""
-        while self._read():
-            pass
+    def rest(self, limit: int) -> list[Positions] | None:
+        """Return the positions of all batches that were not handed over. The epoch goes on.
+
+        It is None if the epoch has more than `limit` batches in all.
+        """
+        while self.done + len(self._given) + len(self._waiting) <= limit:
+            if not self._read():
+                break
+        else:
+            return None
         if self._failure is not None:
             raise self._failure
         return [positions for _, positions in (*self._given, *self._waiting)]

@@ -37,8 +37,10 @@ class Schedule:
         self.comm: Communicator | None = None
         self._op = op
         self._seeding = seeding
-        self._dealing = Dealing(count, loader.batch_size or 1, shuffle, bool(loader.drop_last))
-        self._order = UserOrder(op, loader.batch_sampler, count) if is_sampled else None
+        batches: Any = loader.batch_sampler
+        sized = batches if type(batches) is torch.utils.data.BatchSampler else loader
+        self._dealing = Dealing(count, sized.batch_size or 1, shuffle, bool(sized.drop_last))
+        self._order = UserOrder(op, batches, count) if is_sampled else None
         self._progress: Progress | None = None  # Of the latest epoch.
         self._loaded: Bookmark | None = None  # Where the next one starts.
 

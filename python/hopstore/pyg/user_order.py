@@ -10,18 +10,20 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
-from hopstore._dealing import Request
+from hopstore._dealing import Positions, Request
 from hopstore.pyg import inputs
 from hopstore.pyg.bookmark import Bookmark
 from hopstore.pyg.progress import Progress
 from hopstore.pyg.seeding import drawing_from
 
+_LONGEST_LISTED = 1 << 20  # Batches. A far greater length is a way to say "endless".
+
 
 class UserOrder:
     """A state lists the positions that remain, since a sampler need not give the same ones again.
 
-    Two kinds are run again instead, and their first batches skipped: one without a length, which
-    may never end, and torch's `DistributedSampler`, so that one rank's state serves all.
+    Two kinds are run again instead, and their first batches skipped: one that may never end, and
+    torch's `DistributedSampler`, so that one rank's state serves all.
     """
 
     def __init__(self, op: str, batches: Any, count: int) -> None:
@@ -30,6 +32,7 @@ class UserOrder:
         self._count = count
         self._sampler: Any = batches.sampler if type(batches) is BatchSampler else batches
         self._sampler_epoch: int | None = None  # A DistributedSampler's, in the latest epoch.
+        self._first_draws: torch.Tensor | None = None  # Its generator's state at that one's start.
 
     @property
     def name(self) -> str:
@@ -47,7 +50,7 @@ class UserOrder:
 
     def requests(self, seed: int | None, mark: Bookmark | None) -> Iterator[Request]:
         """Return an epoch's, from `mark` on. A `seed` fixes what the sampler draws from torch."""
-        done = (mark and mark.done) or 0
+        done, self._first_draws = (mark and mark.done) or 0, self._draws()
         if mark is not None and mark.rest is not None:
             return enumerate(mark.rest, done)
         if self._is_distributed:
@@ -62,13 +65,12 @@ class UserOrder:
 
     def completed(self, mark: Bookmark, running: Progress | None) -> Bookmark:
         """Return `mark` with what the sampler needs to go on."""
-        if running is not None:
-            if self._is_distributed or not self._is_sized():
-                return dataclasses.replace(mark, sampler_epoch=self._sampler_epoch)
-            mark = dataclasses.replace(mark, rest=running.rest())
-        if (generator := self._generator()) is not None:
-            mark = dataclasses.replace(mark, sampler_generator=generator.get_state())
-        return mark
+        rest = None if running is None else self._rest(running)
+        if running is not None and rest is None:
+            return dataclasses.replace(
+                mark, sampler_epoch=self._sampler_epoch, sampler_generator=self._first_draws
+            )
+        return dataclasses.replace(mark, rest=rest, sampler_generator=self._draws())
 
     def restore(self, mark: Bookmark) -> None:
         if (generator := self._generator()) is not None and mark.sampler_generator is not None:
@@ -88,12 +90,19 @@ class UserOrder:
         is_own = isinstance(own, torch.Generator) and own is not torch.default_generator
         return own if is_own else None
 
-    def _is_sized(self) -> bool:
+    def _draws(self) -> torch.Tensor | None:
+        generator = self._generator()
+        return None if generator is None else generator.get_state()
+
+    def _rest(self, running: Progress) -> list[Positions] | None:
         try:
-            len(self._batches)
+            length = len(self._batches)
         except (TypeError, NotImplementedError):
-            return False
-        return True
+            return None
+        if self._is_distributed or length > max(_LONGEST_LISTED, self._count):
+            return None
+        # A length may be an estimate, or that of one round of an endless sampler.
+        return running.rest(2 * length + 16)
 
 
 def _drawn(batches: Any, seed: int) -> Iterator[Any]:

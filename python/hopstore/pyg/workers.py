@@ -235,11 +235,27 @@ def _describe(loader: Loading, source: Source) -> tuple[list[Any], Any]:
         *_values(source),
         *(value for store in stores for value in store.values()),
     ]
+    sampled_by = _sampled_by(loader, source)
     hook = _init_fn(loader)
     hook = getattr(hook, "__func__", hook)  # PyG's are methods of the loader.
     options = [getattr(loader, name) for name in (*_PASSED_ON, "_cores", "_filters_early")]
     keys = [list(store) for store in stores]
-    return held, (list(map(_version, held)), keys, hook, options, loader._traits())
+    # A worker keeps what it derives from these, so it misses writes even to shared memory.
+    versions = [*map(_version, held), *((id(value), state_of(value)) for value in sampled_by)]
+    return held + sampled_by, (versions, keys, hook, options, loader._traits())
+
+
+def _sampled_by(loader: Loading, source: Source) -> list[Any]:
+    """Return the seeds' arrays, and the weights and times."""
+    names = [getattr(loader._sampler, name, None) for name in ("weight_attr", "time_attr")]
+    negatives = getattr(loader, "neg_sampling", None)
+    owners: list[Any] = [*source.nodes.values(), *source.edges.values()]
+    values = [
+        *vars(loader.input_data).values(),
+        *(getattr(negatives, name, None) for name in ("src_weight", "dst_weight")),
+        *(own.values.get(name) for own in owners for name in names if isinstance(name, str)),
+    ]
+    return [value for value in values if state_of(value) is not None]
 
 
 def _version(value: Any) -> Any:
