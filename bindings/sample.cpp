@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "hopstore/sampler.h"
+#include "sample/internal.h"
 
 namespace hopstore::bindings {
 namespace {
@@ -105,19 +106,20 @@ void bind_sample(nb::module_& module) {
       .def(nb::init<const Graph&, const Fanouts&>(), "graph"_a, "fanouts"_a)
       .def_static(
           "typed",
-          [](std::vector<std::int64_t> num_nodes, std::vector<EdgeType> edge_types,
-             std::size_t num_hops, bool replace, bool weighted, bool disjoint, bool last,
-             bool induced, std::vector<Mirror> mirrors, std::size_t seed_type,
-             const OwnedLinks* links, const Stream& stream) {
-            return Sampler(std::move(num_nodes), std::move(edge_types),
-                           {num_hops, replace, weighted, disjoint, strategy_of(last), induced,
-                            std::move(mirrors), seed_type,
-                            links != nullptr ? std::optional(links->view()) : std::nullopt},
-                           stream);
+          [](std::string_view op, std::vector<std::int64_t> num_nodes,
+             std::vector<EdgeType> edge_types, std::size_t num_hops, bool replace, bool weighted,
+             bool disjoint, bool last, bool induced, std::vector<Mirror> mirrors,
+             std::size_t seed_type, const OwnedLinks* links, const Stream& stream) {
+            return SamplerInternals::make(
+                op, std::move(num_nodes), std::move(edge_types),
+                {num_hops, replace, weighted, disjoint, strategy_of(last), induced,
+                 std::move(mirrors), seed_type,
+                 links != nullptr ? std::optional(links->view()) : std::nullopt},
+                stream);
           },
-          "num_nodes"_a, "edge_types"_a, nb::kw_only(), "num_hops"_a, "replace"_a, "weighted"_a,
-          "disjoint"_a, "last"_a, "induced"_a, "mirrors"_a, "seed_type"_a, "links"_a.none(),
-          "stream"_a, WithoutGil())
+          "op"_a, "num_nodes"_a, "edge_types"_a, nb::kw_only(), "num_hops"_a, "replace"_a,
+          "weighted"_a, "disjoint"_a, "last"_a, "induced"_a, "mirrors"_a, "seed_type"_a,
+          "links"_a.none(), "stream"_a, WithoutGil())
       .def(
           "sample",
           [](const Sampler& self, const OwnedSeeds& seeds, std::uint64_t seed,

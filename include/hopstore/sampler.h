@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "hopstore/array.h"
@@ -135,6 +136,8 @@ class Sampler {
 
  private:
   friend struct SamplerInternals;
+
+  explicit Sampler(std::shared_ptr<const SamplerState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<const SamplerState> state_;
 };

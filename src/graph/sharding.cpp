@@ -71,13 +71,13 @@ Graph build_once(std::string_view op, const Communicator& comm, EdgeList edges,
   comm.require_same(op, "weight", edges.weights ? "an array" : "none");
   comm.require_same(op, "time", edges.times ? "an array" : "none");
   std::vector<Table> joined;
-  const auto join = [&](ArrayView& array) {
-    array = joined.emplace_back(join_on_ranks(op, comm, array, {}, stream)).whole();
+  const auto join = [&](std::string_view name, ArrayView& array) {
+    array = joined.emplace_back(join_on_ranks(op, comm, array, {}, stream, name)).whole();
   };
-  join(edges.src);
-  join(edges.dst);
-  if (edges.weights) join(*edges.weights);
-  if (edges.times) join(*edges.times);
+  join("src", edges.src);
+  join("dst", edges.dst);
+  if (edges.weights) join("weight", *edges.weights);
+  if (edges.times) join("time", *edges.times);
   comm.barrier(op);
 
   // The other ranks' tables stand in until they are replaced.

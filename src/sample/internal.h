@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "hopstore/sampler.h"
 #include "memory/gpu_queue.h"
@@ -28,8 +29,13 @@ void for_each_array(AnySample& sample, const Visit& visit) {
   }
 }
 
-/// The steps of `Sampler::sample`.
+/// The steps of making a `Sampler` and of its `sample`.
 struct SamplerInternals {
+  /// The constructor, with errors that name `op`.
+  [[nodiscard]] static Sampler make(std::string_view op, std::vector<std::int64_t> num_nodes,
+                                    std::vector<EdgeType> edge_types, const SamplerOptions& options,
+                                    const Stream& stream);
+
   /// @throws std::invalid_argument if the ids are on a GPU.
   [[nodiscard]] static CheckedSeeds check(std::string_view op, const Sampler& sampler,
                                           const Seeds& seeds);

@@ -13,49 +13,45 @@
 namespace hopstore {
 namespace {
 
-constexpr std::string_view kSampler = "Sampler";
-
-void check_edge_type(std::size_t index, const EdgeType& type,
+void check_edge_type(std::string_view op, std::size_t index, const EdgeType& type,
                      const std::vector<std::int64_t>& num_nodes, const SamplerOptions& options) {
-  const std::int64_t sources =
-      num_nodes[checked_type(kSampler, "node", type.src_type, num_nodes.size())];
-  const std::int64_t targets =
-      num_nodes[checked_type(kSampler, "node", type.dst_type, num_nodes.size())];
+  const std::int64_t sources = num_nodes[checked_type(op, "node", type.src_type, num_nodes.size())];
+  const std::int64_t targets = num_nodes[checked_type(op, "node", type.dst_type, num_nodes.size())];
   if (type.graph.num_sources() != sources || type.graph.num_nodes() != targets) {
     throw std::invalid_argument(message(
-        kSampler, "Expected edge type ", index, " to have a graph from ", sources, " to ", targets,
+        op, "Expected edge type ", index, " to have a graph from ", sources, " to ", targets,
         " nodes, got ", type.graph.num_sources(), " and ", type.graph.num_nodes(), "."));
   }
   if (type.fanouts.size() != options.num_hops) {
-    throw std::invalid_argument(message(kSampler, "Expected edge type ", index,
+    throw std::invalid_argument(message(op, "Expected edge type ", index,
                                         " to have a fan-out for each hop (", options.num_hops,
                                         "), got ", type.fanouts.size(), "."));
   }
   if (!options.induced) return;
   for (const Table& table : {type.graph.indptr(), type.graph.indices(),
                              type.graph.edge_ids().value_or(type.graph.indices())}) {
-    for (const Table::Part& part : table.parts()) require_aligned(kSampler, part.rows);
+    for (const Table::Part& part : table.parts()) require_aligned(op, part.rows);
   }
 }
 
-void check_mirror(const Mirror& mirror, const std::vector<EdgeType>& types) {
-  const EdgeType& own = types[checked_type(kSampler, "edge", mirror.edge_type, types.size())];
-  const EdgeType& reverse = types[checked_type(kSampler, "edge", mirror.reverse, types.size())];
+void check_mirror(std::string_view op, const Mirror& mirror, const std::vector<EdgeType>& types) {
+  const EdgeType& own = types[checked_type(op, "edge", mirror.edge_type, types.size())];
+  const EdgeType& reverse = types[checked_type(op, "edge", mirror.reverse, types.size())];
   if (own.src_type == reverse.dst_type && own.dst_type == reverse.src_type) return;
-  throw std::invalid_argument(
-      message(kSampler, "Expected the mirror of edge type ", mirror.edge_type,
-              " to join its node types the other way, got edge type ", mirror.reverse, "."));
+  throw std::invalid_argument(message(op, "Expected the mirror of edge type ", mirror.edge_type,
+                                      " to join its node types the other way, got edge type ",
+                                      mirror.reverse, "."));
 }
 
-Placement placement_of(const std::vector<EdgeType>& types) {
+Placement placement_of(std::string_view op, const std::vector<EdgeType>& types) {
   Placement all{Device::cpu(), !types.empty()};
   for (const EdgeType& type : types) {
     const Placement own = type.graph.placement();
-    all = {device_of_call(kSampler, {all.device, own.device}), all.is_pinned && own.is_pinned};
+    all = {device_of_call(op, {all.device, own.device}), all.is_pinned && own.is_pinned};
   }
   for (const EdgeType& type : types) {
     if (!all.device.is_gpu() || type.graph.placement().gpu_can_read()) continue;
-    throw std::invalid_argument(message(kSampler, "Expected the graphs beside one on ",
+    throw std::invalid_argument(message(op, "Expected the graphs beside one on ",
                                         name_of(all.device),
                                         " to be there or pinned, got one on the cpu."));
   }
@@ -72,26 +68,31 @@ std::size_t checked_type(std::string_view op, std::string_view kind, std::size_t
 }
 
 Sampler::Sampler(std::vector<std::int64_t> num_nodes, std::vector<EdgeType> edge_types,
-                 const SamplerOptions& options, const Stream& stream) {
+                 const SamplerOptions& options, const Stream& stream)
+    : Sampler(SamplerInternals::make("Sampler", std::move(num_nodes), std::move(edge_types),
+                                     options, stream)) {}
+
+Sampler SamplerInternals::make(std::string_view op, std::vector<std::int64_t> num_nodes,
+                               std::vector<EdgeType> edge_types, const SamplerOptions& options,
+                               const Stream& stream) {
   for (const std::int64_t count : num_nodes) {
     if (in_range(count, kMaxNodes + 1)) continue;
-    throw std::invalid_argument(
-        message(kSampler, "Expected num_nodes in [0, 2^56], got ", count, "."));
+    throw std::invalid_argument(message(op, "Expected num_nodes in [0, 2^56], got ", count, "."));
   }
   if (options.induced && options.disjoint) {
-    throw std::invalid_argument(message(kSampler, "Expected induced or disjoint, got both."));
+    throw std::invalid_argument(message(op, "Expected induced or disjoint, got both."));
   }
   for (std::size_t i = 0; i < edge_types.size(); ++i)
-    check_edge_type(i, edge_types[i], num_nodes, options);
-  for (const Mirror& mirror : options.mirrors) check_mirror(mirror, edge_types);
-  checked_type(kSampler, "node", options.seed_type, num_nodes.size());
+    check_edge_type(op, i, edge_types[i], num_nodes, options);
+  for (const Mirror& mirror : options.mirrors) check_mirror(op, mirror, edge_types);
+  checked_type(op, "node", options.seed_type, num_nodes.size());
 
   SamplerState state{std::move(num_nodes), std::move(edge_types), options};
   state.options.links.reset();
-  state.placement = placement_of(state.edge_types);
+  state.placement = placement_of(op, state.edge_types);
   if (options.links)
-    state.links.emplace(kSampler, *options.links, state.num_nodes, state.edge_types, stream);
-  state_ = std::make_shared<const SamplerState>(std::move(state));
+    state.links.emplace(op, *options.links, state.num_nodes, state.edge_types, stream);
+  return Sampler(std::make_shared<const SamplerState>(std::move(state)));
 }
 
 Sampler::Sampler(const Graph& graph, const std::vector<std::int64_t>& fanouts, bool replace)

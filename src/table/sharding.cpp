@@ -136,7 +136,7 @@ Table zeros_on_ranks(std::string_view op, const Communicator& comm, const Shape&
 }
 
 Table join_on_ranks(std::string_view op, const Communicator& comm, const ArrayView& rows,
-                    Placement where, const Stream& stream) {
+                    Placement where, const Stream& stream, std::string_view name) {
   require_rows(op, rows.shape);
   const std::vector<Shape> layouts = gather_layouts(op, comm, rows);
   const auto has_rows = [](const Shape& layout) { return layout[1] > 0; };
@@ -156,8 +156,9 @@ Table join_on_ranks(std::string_view op, const Communicator& comm, const ArrayVi
                        std::equal(layout.begin() + 2, layout.end(), model.begin() + 2, model.end());
     if (has_rows(layout) && !alike) {
       throw std::invalid_argument(
-          message(op, "Expected one dtype and one shape of a row on all ranks that have rows, got ",
-                  describe_rank(model), " and ", describe_rank(layout), "."));
+          message(op, "Expected one dtype and one shape of a row", name.empty() ? "" : " of ", name,
+                  " on all ranks that have rows, got ", describe_rank(model), " and ",
+                  describe_rank(layout), "."));
     }
     shape[0] += partition.emplace_back(layout[1]);
   }

@@ -19,9 +19,11 @@ namespace hopstore {
                                    const Shape& shape, DType dtype, const ShardOptions& options,
                                    const Stream& stream);
 
-/// Other ranks see the rows after the next barrier, as they do those of `copy_to_ranks`.
+/// Other ranks see the rows after the next barrier, as they do those of `copy_to_ranks`. Errors
+/// call them `name`, if the caller has several arrays.
 [[nodiscard]] Table join_on_ranks(std::string_view op, const Communicator& comm,
-                                  const ArrayView& rows, Placement where, const Stream& stream);
+                                  const ArrayView& rows, Placement where, const Stream& stream,
+                                  std::string_view name = {});
 
 [[nodiscard]] Table copy_to_ranks(std::string_view op, const Communicator& comm, const Table& table,
                                   const ShardOptions& options, const Stream& stream);

@@ -248,7 +248,7 @@ def timed(times):
     ],
 )
 def test_bad_arguments_are_refused_when_the_loader_is_made(options, error, words):
-    with pytest.raises(error, match=rf"^\[(LinkNeighborLoader|Sampler)\] .*{words}"):
+    with pytest.raises(error, match=rf"^\[LinkNeighborLoader\] .*{words}"):
         loader(graph(None), None, [2], **{"pairs": PAIRS, **options})
 
 

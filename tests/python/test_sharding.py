@@ -298,7 +298,8 @@ def _pass_bad_arguments(comm):
         (edges, {"num_nodes": (3, 2)}, ValueError, "on rank 2"),
         (weighted, {"weight": [-1.0]}, ValueError, "not negative, got -1"),
         (weighted, {"weight": [1.0, 2.0]}, ValueError, "one value per edge"),
-        (weighted, {"time": [0.5]}, (TypeError, ValueError), "float64"),
+        (weighted, {"time": [0.5]}, ValueError, "of time .*float64"),
+        (weighted, {"weight": [1]}, ValueError, "of weight .*int64"),
         (shard, {"indices": [0, 1, 1]}, ValueError, r"\(3,?\).* on rank 2"),
         (shard, {"partition": [1, 1, 1]}, ValueError, "sums to 2"),
     ]:

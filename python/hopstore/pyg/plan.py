@@ -42,6 +42,7 @@ class Recipe:
         is_mirrored = self.subgraph_type == SubgraphType.bidirectional
         steps = edge_types.mirrors(op, known) if is_mirrored else []
         core = _core.Sampler.typed(
+            op,
             self.counts,
             [
                 _core.EdgeType(graphs[key].core, fanouts, *map(number, ends_of(key)))
