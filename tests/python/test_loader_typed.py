@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GraphSAGE, HeteroConv, HGTConv, SAGEConv, to_hetero
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.utils import trim_to_layer
@@ -84,6 +84,19 @@ def test_types_that_only_edges_name_are_counted_and_not_added_to_the_data():
     assert (batch["user"].n_id.tolist(), batch["item"].num_nodes) == (list(range(9)), 0)
     assert batch[BUYS].edge_index.dtype == torch.long  # The types differ, so the wider one.
     assert plain(data) == before and data.node_types == []
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_labels_that_a_guessed_node_count_leaves_unsliced_are_reported(is_typed):
+    values = {"y": torch.arange(10)}, {"edge_index": torch.tensor([[2], [1]])}
+    data = Data(**values[0], **values[1])
+    if is_typed:
+        data = HeteroData({"user": values[0], LIKE: values[1]})
+    seeds = ("user", [1]) if is_typed else [1]
+    with pytest.warns(UserWarning, match="all of y.* 10 rows .* only 3 nodes"):
+        only(data, [1], seeds)
+    (data["user"] if is_typed else data).num_nodes = 10
+    assert only(data, [1], seeds).node_stores[0].y.tolist() == [1, 2]
 
 
 def test_a_graph_may_have_no_edge_types():

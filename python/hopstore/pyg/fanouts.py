@@ -50,10 +50,9 @@ def by_type(op: str, given: NumNeighbors, known: Sequence[EdgeKey]) -> list[list
             f"[{op}] Expected {_NAME} to be a list, as the graph has one edge type, got "
             f"{given.values}."
         )
-    lists: dict[EdgeKey, list[int]] = {
-        canonical(op, f"each key of {_NAME}", key.to_tuple(), known): counts
-        for key, counts in given.values.items()
-    }
+    lists: dict[EdgeKey, list[int]] = {key.to_tuple(): v for key, v in given.values.items()}
+    for unknown in sorted(lists.keys() - set(known), key=str):
+        canonical(op, f"each key of {_NAME}", unknown, known)  # It raises, and lists the types.
     if given.default is None and (missing := [key for key in known if key not in lists]):
         raise ValueError(
             f"[{op}] Expected {_NAME} to name every edge type, but it misses {missing}."

@@ -50,9 +50,10 @@ def node_type_of(op: str, source: Source, given: Any) -> NodeKey:
             f"[{op}] Expected input_nodes to be ids or a mask, as the graph has one node type, got "
             f"{given!r}."
         )
+    shown = "no type. Pass a type, or (type, ids)" if given is None else repr(given)
     raise ValueError(
         f"[{op}] Expected input_nodes to name one of the node types {list(source.nodes)}, got "
-        f"{given!r}."
+        f"{shown}."
     )
 
 

@@ -47,8 +47,12 @@ def read_data(op: str, data: Data | HeteroData, memo: Memo, gpu: int) -> Source:
         raise ValueError(f"[{op}] Expected a HeteroData with a node type, got an empty one.")
     indices = {key: _edge_index(op, key, store_of(template, key)) for key in edge_types}
     source = Source({}, {}, template, gpu)
+    rows: dict[NodeKey, list[tuple[torch.Tensor, int]]] = {key: [] for key in node_types}
+    for key, index in indices.items():
+        for i, end in enumerate(ends_of(key)):
+            rows[end].append((index, i))
     for node_type in node_types:
-        count = _count_nodes(op, probe, node_type, indices, memo)
+        count = _count_nodes(op, probe, node_type, rows[node_type], memo)
         source.nodes[node_type] = Nodes(count, values=dict(store_of(template, node_type)))
     device = _graph_device(list(indices.values()), gpu)
     for key, index in indices.items():
@@ -142,12 +146,10 @@ def _count_nodes(
     op: str,
     probe: Data | HeteroData,
     node_type: NodeKey,
-    indices: dict[EdgeKey, torch.Tensor],
+    rows: list[tuple[torch.Tensor, int]],
     memo: Memo,
 ) -> int:
-    rows = [
-        (index, i) for key, index in indices.items() for i in (0, 1) if ends_of(key)[i] == node_type
-    ]
+    """`rows` are those of each `edge_index` that hold ids of the type."""
     tensors = [index for index, _ in rows]
     count = declared = _declared_count(op, probe, node_type)
     if count is None:
@@ -158,7 +160,24 @@ def _count_nodes(
             lambda: max((int(t[i].max()) + 1 for t, i in rows if t.numel() > 0), default=0),
         )
     # Deleting `x` must not take away the nodes that no edge names.
-    return memo.largest(("count", node_type), tensors, max(count, 0), restart=declared is not None)
+    count = memo.largest(("count", node_type), tensors, max(count, 0), restart=declared is not None)
+    if declared is None:
+        _warn_of_longer_attributes(op, store_of(probe, node_type), node_type, count)
+    return count
+
+
+def _warn_of_longer_attributes(op: str, store: Any, node_type: NodeKey, count: int) -> None:
+    """If the last nodes have no edges, a count from the edges leaves their attributes unsliced."""
+    for key, value in store.items():
+        rows = next(iter(getattr(value, "shape", ())), 0)
+        if node_type is None and (key != "y" or rows == store.num_edges):
+            continue  # In a `Data`, the others may well be of edges or links.
+        if rows > count and "index" not in key:
+            warnings.warn(
+                f"[{op}] Batches hold all of {named(key, node_type)}, since it has {rows} rows and "
+                f"the edges name only {count} nodes. Set num_nodes to have it sliced.",
+                stacklevel=2,
+            )
 
 
 def _declared_count(op: str, probe: Data | HeteroData, node_type: NodeKey) -> int | None:
