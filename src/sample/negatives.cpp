@@ -169,9 +169,12 @@ void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wish
 
 void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes) const {
   std::map<std::int64_t, std::vector<std::int64_t>> taken;  // Each source's ranks.
+  constexpr std::int64_t kFilterMask = (1 << 16) - 1;
+  std::vector<bool> filter(kFilterMask + 1);  // Spares most edges the search.
   std::int64_t most = 0;
   for (const Wish& wish : wishes) {
     taken.try_emplace(pairs.src[wish.index]);
+    filter[pairs.src[wish.index] & kFilterMask] = true;
     most = std::max(most, wish.destinations);
   }
   const std::vector<HostGraph> graphs(avoided_.begin(), avoided_.end());
@@ -179,6 +182,7 @@ void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wis
     for (const HostGraph& graph : graphs) {
       graph.for_each_source(graph.edges_of(destinations_.node(rank)),
                             [&](std::int64_t, std::int64_t source) {
+                              if (!filter[source & kFilterMask]) return;
                               const auto found = taken.find(source);
                               if (found == taken.end()) return;
                               if (found->second.empty() || found->second.back() != rank)
