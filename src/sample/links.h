@@ -28,10 +28,10 @@ class LinkSeeder {
 
  private:
   struct Hidden {
-    std::size_t edge_type;
+    std::size_t edge_type = 0;
     Graph graph;  // On the host.
-    bool forward;
-    bool reversed;
+    bool forward = false;
+    bool reversed = false;
   };
 
   void find_holes(Start& start, std::span<const std::int64_t> src,
