@@ -97,6 +97,12 @@ add_library(hopstore_objects OBJECT
   src/loader/gpu_draft.cpp
   src/loader/order.cpp
   src/loader/pipeline.cpp
+  src/ingest/allowance.cpp
+  src/ingest/edge_sorter.cpp
+  src/ingest/id_map.cpp
+  src/ingest/plain_text.cpp
+  src/ingest/scratch_file.cpp
+  src/ingest/spill.cpp
   src/wholegraph/files.cpp
   src/wholegraph/memory.cpp
   src/wholegraph/sample.cpp
@@ -120,6 +126,7 @@ hopstore_group(table "table/")
 hopstore_group(graph "graph/[g-z]|wholegraph/")
 hopstore_group(sample "sample/[d-z]")
 hopstore_group(loader "loader/")
+hopstore_group(ingest "ingest/")
 
 add_library(hopstore $<TARGET_OBJECTS:hopstore_objects>)
 add_library(hopstore::hopstore ALIAS hopstore)

@@ -75,6 +75,7 @@ void bind_sample(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_comm(nb::module_& module);
 void bind_sharding(nb::module_& module);
+void bind_ingest(nb::module_& module);
 void bind_wholegraph(nb::module_& module);
 
 }  // namespace hopstore::bindings

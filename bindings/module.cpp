@@ -59,5 +59,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_loader(module);
   bind_comm(module);
   bind_sharding(module);
+  bind_ingest(module);
   bind_wholegraph(module);
 }

@@ -11,7 +11,7 @@ from dataset_support import edge_list, run_import
 
 import hopstore as hs
 
-blocks = pytest.importorskip("hopstore.io.text.blocks", reason="pyarrow is not installed")
+blocks = pytest.importorskip("hopstore.io.sheets.text.blocks", reason="pyarrow is not installed")
 
 EDGES = [(10, 2), (2, 7), (7, 10), (10, 2)]
 

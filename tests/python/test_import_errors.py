@@ -6,7 +6,7 @@ import re
 import pytest
 from dataset_support import contents, run, run_import, write_random
 
-blocks = pytest.importorskip("hopstore.io.text.blocks", reason="pyarrow is not installed")
+blocks = pytest.importorskip("hopstore.io.sheets.text.blocks", reason="pyarrow is not installed")
 
 MANY = "".join(f"{i},{i + 1}\n" for i in range(1000))
 

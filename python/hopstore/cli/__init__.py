@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Class and column names are the user's, and the terminal's encoding may lack them.
         sys.stdout.reconfigure(errors="backslashreplace")
     args = list(sys.argv[1:] if argv is None else argv)
+    if args[:1] == ["import"]:
+        args = import_.with_repeated_flags(args)
     try:
         # The ranks meet before their arguments are parsed, since those may be bad too.
         comm = hopstore.init() if args[:1] == ["train"] and args[1:] != ["--help"] else None

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hopstore._sizes import show_size
 from hopstore.cli.options import AsJson
 
 _CLASSES_SHOWN = 20
@@ -25,7 +26,7 @@ def info(
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[str]:
-    yield f"{facts['path']} (format version {facts['format_version']}, {_size(facts['bytes'])})"
+    yield f"{facts['path']} (format version {facts['format_version']}, {show_size(facts['bytes'])})"
     yield f"nodes       {facts['num_nodes']:,} ({facts['degrees']['isolated']:,} isolated)"
     yield f"edges       {facts['num_edges']:,}"
     for side in ("in", "out"):
@@ -37,7 +38,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield "tables"
     for name, table in facts["tables"].items():
         shape = str(list(table["shape"]))
-        yield f"  {name:<10}{table['dtype']:<9}{shape:<20}{_size(table['bytes']):>10}"
+        yield f"  {name:<10}{table['dtype']:<9}{shape:<20}{show_size(table['bytes']):>10}"
 
     if (classes := facts["classes"]) is not None:
         yield f"classes     {len(classes):,} ({facts['num_labelled']:,} labelled nodes)"
@@ -47,10 +48,3 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
             yield f"  {name:<{width}}{size:>12,}"
         if len(classes) > len(shown):
             yield f"  and {len(classes) - len(shown):,} more; --json lists all"
-
-
-def _size(size: int) -> str:
-    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if size >> shift:
-            return f"{size / (1 << shift):.1f} {unit}"
-    return f"{size} B"

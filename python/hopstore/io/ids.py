@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def encode_ids(ids: Any, num_nodes: int) -> tuple[str, NDArray[np.uint8]]:
-    """Returns the manifest's dtype and the Parquet file for distinct integer or string ids."""
+def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
+    """Returns the manifest's dtype and an Arrow array for distinct integer or string ids."""
     import pyarrow as pa
     import pyarrow.compute as pc
-    import pyarrow.parquet as pq
 
     expected = "[write] Expected ids that are all integers of 64 bits or all strings"
     try:
@@ -38,9 +37,7 @@ def encode_ids(ids: Any, num_nodes: int) -> tuple[str, NDArray[np.uint8]]:
             f"[write] Expected one distinct id per node ({num_nodes}), got {len(column)} ids, "
             f"{distinct} of them distinct."
         )
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table({"id": column}), sink, use_dictionary=False, compression="snappy")
-    return dtype, np.frombuffer(sink.getvalue(), dtype=np.uint8)
+    return dtype, column
 
 
 def decode_ids(file: Table, entry: Entry) -> NDArray[Any]:

@@ -1,11 +1,7 @@
 """Writes a graph and its tables as a stored dataset."""
 
-import math
 import os
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,21 +9,10 @@ from numpy.typing import NDArray
 
 from hopstore.graph import Graph
 from hopstore.io import npy
-from hopstore.io.ids import encode_ids
-from hopstore.io.manifest import (
-    MANIFEST,
-    SPLITS,
-    EdgeType,
-    Entry,
-    Manifest,
-    NodeType,
-    parse,
-    serialize,
-)
-from hopstore.io.staging import staged
+from hopstore.io.draft import Draft, drafting
+from hopstore.io.ids import checked_ids
+from hopstore.io.manifest import SPLITS, EdgeType, Entry, Manifest, NodeType
 from hopstore.table import Table
-
-_CHUNK_BYTES = 8 << 20
 
 Array: TypeAlias = Table | NDArray[Any]
 
@@ -57,33 +42,19 @@ def write_dataset(
     edge_arrays = {"indptr": graph.indptr, "indices": graph.indices}
     if graph.edge_ids is not None:
         edge_arrays["edge_ids"] = graph.edge_ids
-    encoded_ids = None if ids is None else encode_ids(ids, num_nodes)
+    listed = None if ids is None else checked_ids(ids, num_nodes)
 
-    try:
-        with staged(Path(path)) as folder:
-            nodes = _write_arrays(folder, "nodes0", node_arrays)
-            edges = _write_arrays(folder, "edges0", edge_arrays)
-            if encoded_ids is not None:
-                (dtype, content), file = encoded_ids, "nodes0.ids.parquet"
-                written = _write_file(folder / file, [content.data])
-                nodes["ids"] = Entry(file, dtype, (num_nodes,), *written)
-            text = serialize(
-                Manifest(
-                    [NodeType("node", num_nodes, names, nodes)],
-                    [EdgeType("node", "to", "node", graph.num_edges, edges)],
-                )
+    with drafting(path) as draft:
+        nodes = _write_arrays(draft, "nodes0", node_arrays)
+        edges = _write_arrays(draft, "edges0", edge_arrays)
+        if listed is not None:
+            nodes["ids"] = draft.ids("nodes0", listed[0], [listed[1]])
+        draft.finish(
+            Manifest(
+                [NodeType("node", num_nodes, names, nodes)],
+                [EdgeType("node", "to", "node", graph.num_edges, edges)],
             )
-            try:
-                parse(text)  # What cannot be opened must not replace what can.
-            except ValueError as error:
-                raise ValueError(f"[write] {path}: {error}") from None
-            _write_file(folder / MANIFEST, [memoryview(text)])
-    except OSError as error:
-        if error.errno is None:
-            raise
-        # The system's message would name a hidden folder that is gone by now, or no file at all.
-        problem = f"[write] {path}: Could not write the dataset: {error.strerror}."
-        raise OSError(error.errno, problem) from None
+        )
 
 
 def _node_arrays(
@@ -126,7 +97,7 @@ def _integers(name: str, values: Any, low: int, high: int) -> NDArray[np.int64]:
     return array.astype(np.int64, copy=False)
 
 
-def _write_arrays(folder: Path, owner: str, arrays: Mapping[str, Array]) -> dict[str, Entry]:
+def _write_arrays(draft: Draft, owner: str, arrays: Mapping[str, Array]) -> dict[str, Entry]:
     entries = {}
     for role, array in arrays.items():
         dtype = array.dtype if isinstance(array, Table) else array.dtype.name
@@ -136,32 +107,5 @@ def _write_arrays(folder: Path, owner: str, arrays: Mapping[str, Array]) -> dict
             )
         # The native view gives bfloat16 as its bits, where `whole()` would need ml_dtypes.
         rows = np.asarray(array.core.whole()) if isinstance(array, Table) else array
-        file = f"{owner}.{role}.npy"
-        size, crc32 = _write_file(folder / file, _npy_chunks(rows, dtype))
-        entries[role] = Entry(file, dtype, rows.shape, size, crc32)
+        entries[role] = draft.whole(owner, role, dtype, rows)
     return entries
-
-
-def _npy_chunks(rows: NDArray[Any], dtype: str) -> Iterator[memoryview]:
-    yield memoryview(npy.header(dtype, rows.shape))
-    if dtype == "bfloat16":
-        rows = rows.view(np.uint16)
-    step = max(1, _CHUNK_BYTES // max(1, math.prod(rows.shape[1:]) * rows.itemsize))
-    for start in range(0, len(rows), step):
-        # Copies only rows that are strided or big-endian, and then one chunk at a time.
-        chunk = np.ascontiguousarray(rows[start : start + step], dtype=npy.DESCRIPTORS[dtype])
-        yield chunk.reshape(-1).view(np.uint8).data
-
-
-def _write_file(path: Path, chunks: Iterable[memoryview]) -> tuple[int, str]:
-    """Writes and syncs a new file. Returns its size and checksum."""
-    crc32 = 0
-    # Both zlib and the write release the GIL, so a second core makes the checksum nearly free.
-    with path.open("xb") as stream, ThreadPoolExecutor(1) as helper:
-        for chunk in chunks:
-            checksum = helper.submit(zlib.crc32, chunk, crc32)
-            stream.write(chunk)
-            crc32 = checksum.result()
-        stream.flush()
-        os.fsync(stream.fileno())
-        return stream.tell(), f"{crc32:08x}"

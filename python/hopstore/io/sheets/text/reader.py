@@ -3,41 +3,39 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from hopstore.io.rows import Columns, Rows, input_error, is_number, is_position, matches, show
-from hopstore.io.text.blocks import read_blocks
-from hopstore.io.text.dialect import WHITESPACE, Dialect, detect_dialect
-from hopstore.io.text.header import has_column_names, is_header
-from hopstore.io.text.records import Records, as_plain_csv, read_records
+from hopstore.io.sheets.rows import (
+    Columns,
+    Rows,
+    input_error,
+    is_number,
+    is_position,
+    matches,
+    show,
+)
+from hopstore.io.sheets.sheet import NoRowsError, ReadOptions, Sheet, Wanted
+from hopstore.io.sheets.text.blocks import read_blocks
+from hopstore.io.sheets.text.dialect import WHITESPACE, Dialect, detect_dialect
+from hopstore.io.sheets.text.header import has_column_names, is_header
+from hopstore.io.sheets.text.records import Records, as_plain_csv, read_records
 
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 128 << 10
 _ARROW_BLOCK_BYTES = 2 << 20
 
 
-@dataclass(frozen=True)
-class TextOptions:
-    """What the user settled about one file. None leaves it to the evidence."""
-
-    header: bool | None = None
-    delimiter: str | None = None
-    comments: bool | None = None
-    flag_prefix: str = ""  # "nodes-" for --nodes-header and --nodes-delimiter.
-
-
-class TextFile:
+class TextFile(Sheet):
     """Opening reads the first block; `settle_header` and then `batches` are each called once."""
 
-    def __init__(self, path: Path, options: TextOptions) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self._options = options
-        self._delimiter_flag = f"--{options.flag_prefix}delimiter"
+        self._delimiter_flag = f"--{options.flag('delimiter')}"
         self._num_rows = self._num_comments = 0
         self._names_from = "no header"
 
@@ -99,14 +97,6 @@ class TextFile:
         *,
         presume: bool | None = None,
     ) -> None:
-        """Decides what the first row is, and names `columns`.
-
-        Args:
-            wanted: The columns that the user asked for; a name among them implies a header.
-            id_columns: Where ids are, should the first row be data.
-            is_known_id: Whether a value occurs as an id elsewhere.
-            presume: The verdict of a caller that knows what its rows look like.
-        """
         verdict = presume if self._options.header is None else self._options.header
         if verdict is None and self._starts_with_data:
             verdict = False
@@ -133,8 +123,13 @@ class TextFile:
             self.columns = Columns(self.path, len(found), found)
             self._names_from = f"column names in the comment on line {self._names_line}"
 
-    def batches(self, positions: Sequence[int]) -> Iterator[Rows]:
-        """Yields the data rows with the columns at `positions`, as strings without padding."""
+    def peek(self) -> Rows:
+        for rows, _ in self._head:
+            if len(rows := rows.where(rows.lines >= self._first_line + self._has_header)):
+                return self._parse(rows, list(range(self.columns.width)))
+        raise self._no_rows(f"only the header {show(self._first)}")
+
+    def batches(self, wanted: Wanted) -> Iterator[Rows]:
         head, self._head = self._head, []
         for rows, comments in itertools.chain(head, self._records):
             self._check_comments(comments)
@@ -143,7 +138,7 @@ class TextFile:
                 rows = rows[1:]
             if len(rows):
                 self._num_rows += len(rows)
-                yield self._parse(rows, sorted(set(positions)))
+                yield self._parse(rows, wanted.positions())
         if self._num_rows == 0:
             raise self._no_rows(f"only the header {show(self._first)}")
 
@@ -176,13 +171,13 @@ class TextFile:
         raise self._no_rows("an empty file")
 
     def _no_rows(self, got: str) -> ValueError:
-        return input_error(self.path, f"Expected at least one row, got {got}.")
+        return NoRowsError(*input_error(self.path, f"Expected at least one row, got {got}.").args)
 
     def _ambiguous_header(self) -> ValueError:
-        prefix = self._options.flag_prefix
+        flag = self._options.flag("header")
         problem = (
             f"Expected a clear header or a clear row of data, got {show(self._first)}, which may "
-            f"be either. Pass --{prefix}header or --no-{prefix}header."
+            f"be either. Pass --{flag} or --no-{flag}."
         )
         return input_error(self.path, problem, line=self._first_line)
 
@@ -199,7 +194,7 @@ class TextFile:
         ):
             problem = (
                 f"Expected one header, got {show(self._first)} above {show(second)}. Start a "
-                f"title with #, or pass --{self._options.flag_prefix}header if the second is data."
+                f"title with #, or pass --{self._options.flag('header')} if the second is data."
             )
             raise input_error(self.path, problem, line=self._first_line)
 

@@ -3,8 +3,9 @@
 import re
 import reprlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,12 +40,20 @@ def matches(values: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(found.to_numpy(zero_copy_only=False), dtype=np.bool_)
 
 
-def locate(path: Path, line: int | None = None, column: str | None = None) -> str:
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def locate(path: object, line: int | None = None, column: str | None = None) -> str:
     return ", ".join(filter(None, [str(path), None if line is None else f"line {line}", column]))
 
 
 def input_error(
-    path: Path, problem: str, *, line: int | None = None, column: str | None = None
+    path: object, problem: str, *, line: int | None = None, column: str | None = None
 ) -> ValueError:
     return ValueError(f"[import] {locate(path, line, column)}: {problem}")
 
@@ -56,6 +65,7 @@ class Columns:
     path: Path
     width: int
     names: Sequence[str] | None = None
+    unit: str = "line"  # What `Rows.lines` count: "line" from 1, or "row" from 0.
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else ""
@@ -113,28 +123,44 @@ class Rows:
 
     columns: Columns
     values: dict[int, pa.Array]
-    lines: NDArray[np.int64]
+    lines: NDArray[np.int64] | range
+    block: NDArray[Any] | None = None  # [rows, columns] All of `Wanted.block`, as numbers.
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    @staticmethod
-    def join(batches: Sequence["Rows"]) -> "Rows":
-        values = {
-            position: pa.concat_arrays(
-                [batch.values[position].cast(pa.large_string()) for batch in batches]
-            )
-            for position in batches[0].values
-        }
-        return Rows(batches[0].columns, values, np.concatenate([each.lines for each in batches]))
+    def line_numbers(self) -> NDArray[np.int64]:
+        if isinstance(self.lines, range):
+            return np.arange(self.lines.start, self.lines.stop, dtype=np.int64)
+        return np.ascontiguousarray(self.lines, np.int64)
 
-    def only(self, positions: Sequence[int]) -> "Rows":
-        return Rows(self.columns, {each: self.values[each] for each in positions}, self.lines)
+    def without_block(self) -> "Rows":
+        return replace(self, block=None)
+
+    def text(self, position: int, count: int | None = None) -> pa.Array:
+        """A column, or its first `count` values, as strings. Nulls and lists are empty."""
+        values = self.values[position][:count]
+        if values.type not in (pa.string(), pa.large_string()):
+            try:
+                values = values.cast(pa.large_string())
+            except pa.ArrowException:
+                if count is None:
+                    raise self.error(0, position, "numbers or text in UTF-8") from None
+                values = pa.nulls(len(values), pa.large_string())
+        return values.fill_null("") if values.null_count else values
 
     def place(self, row: int, position: int) -> str:
-        return locate(self.columns.path, int(self.lines[row]), self.columns.label(position))
+        columns = self.columns
+        return f"{columns.path}, {columns.unit} {self.lines[row]}, {columns.label(position)}"
 
-    def error(self, row: int, position: int, expected: str, advice: str = "") -> ValueError:
-        value = self.values[position][row].as_py()
-        problem = f"Expected {expected}, got {show(value) if value else 'an empty field'}. {advice}"
+    def error(
+        self, row: int, position: int, expected: str, advice: str = "", *, got: object = None
+    ) -> ValueError:
+        """`got` stands in for the field's value, where that is a list or is not among `values`."""
+        values = self.values.get(position)
+        if values is not None and not (is_list(values.type) and got is not None):
+            got = values[row].as_py()
+            got = str(got) if self.columns.unit == "line" and got is not None else got
+        shown = "a null" if got is None else "an empty field" if got == "" else show(got)
+        problem = f"Expected {expected}, got {shown}. {advice}"
         return ValueError(f"[import] {self.place(row, position)}: {problem.strip()}")

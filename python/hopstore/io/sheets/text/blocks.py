@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
-from hopstore.io.rows import input_error
+from hopstore.io.sheets.rows import input_error
 
 BLOCK_BYTES = 8 << 20
 MAX_ROW_BYTES = 64 << 20

@@ -4,8 +4,9 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from hopstore.io.rows import Columns, input_error
-from hopstore.io.values import Warn
+from hopstore.io.importing.report import Warn
+from hopstore.io.sheets.rows import Columns, input_error, is_number
+from hopstore.io.sheets.sheet import Sheet
 
 _INDEX = re.compile(r"|index|idx|row(name|num|number|id)?s?|unnamed\d+|level\d+")
 _ID_WORDS = {"id", "idx", "index", "key", "node", "vertex", "nid", "uid"}
@@ -59,6 +60,29 @@ def node_id_column(columns: Columns, sample: Sequence[Sequence[str]], warn: Warn
     return 0
 
 
+def features_id_column(sheet: Sheet, *, is_expected: bool) -> list[int]:
+    """The column of ids in a file of features, or none if its rows are in the nodes' order."""
+    columns = sheet.columns
+    if sheet.is_keyed or sheet.row_shape is not None:
+        return [0] if sheet.is_keyed else []
+    index = index_columns(columns)
+    named = [i for i in range(columns.width) if i not in index and _is_id_name(columns.name(i))]
+    if len(named) == 1:
+        return named
+    firsts = [row[0] for row in sheet.sample]
+    if not named and (is_expected or not any(map(is_number, firsts))):
+        return [0]
+    is_counted = firsts == [str(i) for i in range(len(firsts))]
+    is_distinct = len(set(firsts)) == len(firsts) > 2 and all(map(str.isdigit, firsts))
+    if named or (is_distinct and not (index and is_counted)):
+        problem = (
+            f"Expected clear ids or none, got {columns.labels(named or [0])}, which may be ids. "
+            "Pass --features-id COL, or --features-id '' if the rows are in the nodes' order."
+        )
+        raise input_error(columns.path, problem)
+    return []
+
+
 def split_id_column(
     columns: Columns, among: list[int], id_name: str, holds_ids: Callable[[int], bool]
 ) -> int:
@@ -82,8 +106,11 @@ def split_id_column(
     return found[0]
 
 
-def edge_columns(columns: Columns, src: str | None, dst: str | None, warn: Warn) -> list[int]:
-    """The source's and the destination's column: by flag, else by name, else by position."""
+def edge_columns(
+    columns: Columns, src: str | None, dst: str | None, warn: Warn, taken: Sequence[int] = ()
+) -> list[int]:
+    """The source's and the destination's column: by flag, else by name, else the first that are
+    not `taken` for something else."""
     given = [
         None if column is None else columns.find(column, flag)
         for column, flag in ((src, "--src"), (dst, "--dst"))
@@ -97,9 +124,12 @@ def edge_columns(columns: Columns, src: str | None, dst: str | None, warn: Warn)
     if pairs:
         (source, destination), is_sure = pairs[0]
     else:
-        free = (i for i in range(start, columns.width) if i not in given)
+        others = sorted(range(start, columns.width), key=set(taken).__contains__)
+        free = (i for i in others if i not in given)
         source, destination = (next(free) if end is None else end for end in given)
-        is_sure = None not in given or not columns.names or columns.width - start == 2
+        is_sure = (
+            None not in given or not columns.names or columns.width - start - len(set(taken)) == 2
+        )
     if source == destination:
         problem = f"Expected --src and --dst to differ, got {columns.label(source)} for both."
         raise input_error(columns.path, problem)

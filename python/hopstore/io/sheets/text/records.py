@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hopstore.io.rows import input_error, matches, show
-from hopstore.io.text.blocks import MAX_ROW_BYTES
-from hopstore.io.text.dialect import DICT, QUOTED, WHITESPACE, Dialect
+from hopstore.io.sheets.rows import input_error, matches, show
+from hopstore.io.sheets.text.blocks import MAX_ROW_BYTES
+from hopstore.io.sheets.text.dialect import DICT, QUOTED, WHITESPACE, Dialect
 
 _LF, _SPACE, _TAB, _QUOTE = b'\n \t"'
 

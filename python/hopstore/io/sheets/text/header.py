@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from hopstore.io.rows import MISSING, is_number
+from hopstore.io.sheets.rows import MISSING, is_number
 
 _COLUMN_NAME = re.compile(
     r"(src|dst|source|target|dest|destination|from|to|head|tail|node|vertex|user|item|name|id"

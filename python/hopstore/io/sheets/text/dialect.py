@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hopstore.io.rows import NUMBER, input_error, is_number, show
+from hopstore.io.sheets.rows import NUMBER, input_error, is_number, show
 
 WHITESPACE = " "
 QUOTED = r'"[^"]*(?:""[^"]*)*"'

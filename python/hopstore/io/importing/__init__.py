@@ -1,0 +1,1 @@
+"""Streams sheets into a stored dataset."""

@@ -1,0 +1,70 @@
+"""Reads which nodes are for training, validation and testing."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hopstore.io.importing.numbering import UNKNOWN, Numbering, Once
+from hopstore.io.importing.parts import Parts, require_two_columns
+from hopstore.io.importing.plan import Files
+from hopstore.io.importing.roles import split_id_column
+from hopstore.io.importing.workshop import Workshop
+from hopstore.io.manifest import SPLITS, Entry
+from hopstore.io.sheets.rows import Rows
+from hopstore.io.sheets.sheet import SPLIT_OF, Sheet, Wanted
+
+
+class SplitImport:
+    def __init__(self, files: Files, shop: Workshop, owner: str) -> None:
+        self._shop = shop
+        self._owner = owner
+        self._parts = Parts(files, shop)
+
+    def write(self, numbering: Numbering, id_name: str) -> dict[str, Entry]:
+        """Store each split in the files' order. `id_name` is that of the node file's ids."""
+        writers = [self._shop.draft.array(self._owner, name, "int64") for name in SPLITS]
+        once = Once(self._shop)
+
+        def read(sheet: Sheet) -> None:
+            id_column, name_column = self._columns(sheet, numbering, id_name)
+            for rows in self._parts.batches(sheet, Wanted([id_column, name_column])):
+                kinds = _kinds(rows, name_column)
+                nodes = numbering.number(rows, [id_column], add=False)[0]
+                if (unknown := (nodes == UNKNOWN) & (kinds >= 0)).any():
+                    raise rows.error(int(unknown.argmax()), id_column, "the id of a node")
+                once.check(rows, id_column, nodes)
+                for kind, writer in enumerate(writers):
+                    writer.append(nodes[kinds == kind])
+            self._shop.report.account(sheet, {"id": [id_column], "split": [name_column]})
+
+        self._parts.read(read)
+        return {name: writer.finish() for name, writer in zip(SPLITS, writers, strict=True)}
+
+    def _columns(self, sheet: Sheet, numbering: Numbering, id_name: str) -> tuple[int, int]:
+        require_two_columns(sheet, "a node id and a split's name", "--split-delimiter")
+        width, sample = sheet.columns.width, sheet.sample
+        votes = [sum(row[i].lower() in SPLIT_OF for row in sample) for i in range(width)]
+        name_column = max(range(width), key=lambda i: (votes[i], i))
+        others = [i for i in range(width) if i != name_column]
+
+        # The first row is data if either half of it is: a header names no split and no node.
+        is_data = not sample or sample[0][name_column].lower() in SPLIT_OF
+        is_data = is_data or bool(numbering.knows([sample[0][others[0]]])[0])
+        sheet.settle_header([], others[:1], lambda _: is_data, presume=not is_data)
+        self._parts.inherit_names(sheet)
+
+        def holds_ids(position: int) -> bool:
+            return bool(numbering.knows([row[position] for row in sheet.sample]).any())
+
+        return split_id_column(sheet.columns, others, id_name, holds_ids), name_column
+
+
+def _kinds(rows: Rows, position: int) -> NDArray[np.int64]:
+    """Each row's place in `SPLITS`, or -1 if its field is empty."""
+    names = pc.utf8_lower(rows.text(position))
+    found = pc.index_in(names, value_set=pa.array([*SPLIT_OF, ""], names.type))
+    if found.null_count:
+        raise rows.error(pc.index(found.is_null(), True).as_py(), position, "train, val or test")
+    places = [*(SPLITS.index(split) for split in SPLIT_OF.values()), -1]
+    return np.asarray(np.array(places)[found.to_numpy()])

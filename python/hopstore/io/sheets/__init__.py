@@ -1,0 +1,1 @@
+"""Readers that give any input file as batches of columns."""
