@@ -1,13 +1,12 @@
 """Reads a plain or gzipped file once, as blocks of whole UTF-8 lines that end in LF."""
 
 import codecs
-import gzip
 import re
-import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from hopstore.io.sheets.rows import input_error
+from hopstore.io.sheets.streams import ByteStream
 
 BLOCK_BYTES = 8 << 20
 MAX_ROW_BYTES = 64 << 20
@@ -26,9 +25,9 @@ _OTHER_FORMATS = {
 }
 
 
-def read_blocks(path: Path) -> Generator[bytes, None, None]:
-    line, rest = 1, b""
-    for chunk in _as_utf8(path, _chunks(path)):
+def read_blocks(stream: ByteStream) -> Generator[bytes, None, None]:
+    path, line, rest = stream.path, 1, b""
+    for chunk in _as_utf8(path, iter(lambda: stream.read(BLOCK_BYTES), b"")):
         rest += chunk
         # A CR at the very end may be the first half of a CRLF.
         end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
@@ -41,24 +40,6 @@ def read_blocks(path: Path) -> Generator[bytes, None, None]:
             raise input_error(path, problem, line=line)
     if rest:
         yield _clean(path, rest + b"\n", line)
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    try:
-        with path.open("rb") as raw:
-            read: Callable[[int], bytes] = raw.read
-            if raw.peek(2).startswith(b"\x1f\x8b"):
-                read = gzip.GzipFile(fileobj=raw).read
-            while chunk := read(BLOCK_BYTES):
-                yield chunk
-    except EOFError:
-        problem = "Expected a whole gzip stream, got one that is incomplete (truncated)."
-        raise input_error(path, problem) from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise input_error(path, f"Expected a gzip stream, got a damaged one ({error}).") from None
-    except OSError as error:
-        problem = f"Expected a readable file, got: {error.strerror}."
-        raise type(error)(f"[import] {path}: {problem}") from None
 
 
 def _as_utf8(path: Path, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -19,6 +19,7 @@ from hopstore.io.sheets.rows import (
     show,
 )
 from hopstore.io.sheets.sheet import NoRowsError, ReadOptions, Sheet, Wanted
+from hopstore.io.sheets.streams import ByteStream
 from hopstore.io.sheets.text.blocks import read_blocks
 from hopstore.io.sheets.text.dialect import WHITESPACE, Dialect, detect_dialect
 from hopstore.io.sheets.text.header import has_column_names, is_header
@@ -32,14 +33,16 @@ _ARROW_BLOCK_BYTES = 2 << 20
 class TextFile(Sheet):
     """Opening reads the first block; `settle_header` and then `batches` are each called once."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path = path
+    def __init__(self, stream: ByteStream | Path, options: ReadOptions) -> None:
+        stream = ByteStream(stream) if isinstance(stream, Path) else stream
+        self.path = path = stream.path
+        self._stream = stream
         self._options = options
         self._delimiter_flag = f"--{options.flag('delimiter')}"
         self._num_rows = self._num_comments = 0
         self._names_from = "no header"
 
-        blocks = read_blocks(path)
+        blocks = read_blocks(stream)
         head, lines = self._first_lines(blocks)
         if options.delimiter is None:
             self._dialect = detect_dialect(path, lines, self._delimiter_flag)
@@ -150,6 +153,9 @@ class TextFile(Sheet):
         if self._num_comments:
             parts.append(f"comment lines skipped: {self._num_comments:,}")
         return ", ".join(parts)
+
+    def close(self) -> None:
+        self._stream.close()
 
     def _first_lines(self, blocks: Iterator[bytes]) -> tuple[list[bytes], list[str]]:
         skip = b"" if self._options.comments is False else rb"(?![ \t]*[#%])"
