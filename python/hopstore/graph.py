@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +50,23 @@ def takes_latest(op: str, name: str, strategy: Any) -> bool:
     return strategy == "last"
 
 
+def require_times(op: str, name: str, times: ArrayLike) -> ArrayLike:
+    """Return `times`, unless they are dates, text or objects. The core refuses floats."""
+    if not hasattr(times, "__dlpack__"):
+        with suppress(ValueError):  # `to_core` says what is wrong with a ragged list.
+            times = np.asanyarray(times)
+    if isinstance(times, np.ndarray) and times.dtype.kind in "MmOSUc":
+        raise TypeError(
+            f"[{op}] Expected {name} to hold integer times, got {times.dtype}. Count all times in "
+            "one unit, as `dates.astype('datetime64[us]').astype('int64')` does."
+        )
+    return times
+
+
+def _times_to_core(op: str, name: str, times: ArrayLike, stream: _core.Stream) -> _core.Array:
+    return _arrays.to_core(op, name, require_times(op, name, times), stream)
+
+
 class Graph:
     """The incoming edges of each node, in compressed sparse columns, held once for all processes.
 
@@ -56,11 +74,14 @@ class Graph:
     as a handle, like a table.
     """
 
-    def __init__(self, core: _core.Graph) -> None:
+    def __init__(self, core: _core.Graph, *, _weights: Table | None = None) -> None:
         if not isinstance(core, _core.Graph):
             raise TypeError("[Graph] Make a graph with Graph.from_edges or Graph.from_csc.")
         self.core = core
         self._gpu = core.placement.gpu
+        # A stored graph's, by position. `core` takes weights only along with their alias tables.
+        self._weights = _weights
+        self._with_aliases: Graph | None = None
 
     @classmethod
     def from_edges(
@@ -91,7 +112,7 @@ class Graph:
             stream = _gpu.stream_for(-1, src, dst, weight, time)
             ends = _arrays.to_core(op, "src", src, stream), _arrays.to_core(op, "dst", dst, stream)
             weights = None if weight is None else _arrays.to_core(op, "weight", weight, stream)
-            times = None if time is None else _arrays.to_core(op, "time", time, stream)
+            times = None if time is None else _times_to_core(op, "time", time, stream)
             edges = _core.EdgeList(*ends, nodes, sources, weights, times)
             if comm is None:
                 return cls(_core.Graph.from_edges(edges, stream))._moved(where)
@@ -134,7 +155,7 @@ class Graph:
                 raise TypeError(
                     f"[Graph.from_tables] Expected tables that borrow nothing, got {table!r}."
                 )
-        return _from_all_tables({"indptr": indptr, "indices": indices, "edge_ids": edge_ids}, None)
+        return from_all_tables({"indptr": indptr, "indices": indices, "edge_ids": edge_ids}, None)
 
     def with_weights(self, weight: ArrayLike) -> Graph:
         """Return this graph with a finite weight of 0 or more for each edge id.
@@ -196,6 +217,8 @@ class Graph:
     def _tables(self) -> dict[str, Table]:
         held = self.core.tables
         tables = {name: getattr(held, name) for name in _TABLES}
+        if self._weights is not None:
+            tables["weights"] = self._weights.core
         return {name: Table(t, frozen=True) for name, t in tables.items() if t is not None}
 
     def to_edges(self) -> NDArray[np.int64]:
@@ -231,7 +254,10 @@ class Graph:
             counts = checked_partition(op, comm, partition)
             where = self.core.placement if device is None else _gpu.placement(op, device)
             stream = _gpu.stream_between(self._gpu, where)
-            return Graph(_core.shard_graph(comm.core, self.core, where, counts, stream))
+            graph = Graph(_core.shard_graph(comm.core, self.core, where, counts, stream))
+            if self._weights is not None:
+                graph._weights = self._weights.shard(comm, graph.indices.partition, where.name)
+            return graph
 
         return allocating(op, require_comm(op, comm), make)
 
@@ -245,7 +271,8 @@ class Graph:
             return self
         if where.name == self.device and all(t.core.is_flat for t in self._tables().values()):
             return self
-        return Graph(self.core.to(where, _gpu.stream_between(self._gpu, where)))
+        weights = None if self._weights is None else self._weights.to(where.name)
+        return Graph(self.core.to(where, _gpu.stream_between(self._gpu, where)), _weights=weights)
 
     def validate(self) -> None:
         """Read every value, and raise for the first array that breaks its rule."""
@@ -274,9 +301,9 @@ class Graph:
         """
         op = "sample"
         stream = _gpu.stream_for(self._gpu, seeds, seed_time)
-        times = None if seed_time is None else _arrays.to_core(op, "seed_time", seed_time, stream)
+        times = None if seed_time is None else _times_to_core(op, "seed_time", seed_time, stream)
         sample = _core.sample_neighbors(
-            self.core,
+            with_aliases(op, self).core if weighted else self.core,
             _core.Seeds(_arrays.to_core(op, "seeds", seeds, stream), times=times),
             _checks.integers(op, "fanouts", fanouts),
             replace=bool(replace),
@@ -305,7 +332,29 @@ class Graph:
         return f"Graph({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_all_tables, (self._tables(), self.num_sources)
+        return from_all_tables, ((self._with_aliases or self)._tables(), self.num_sources)
+
+
+@_gpu.retry_when_full
+def with_aliases(op: str, graph: Graph) -> Graph:
+    """Return `graph` with a core that can draw by weight. A stored graph's is derived once."""
+    if graph._weights is None:
+        return graph
+    if graph._with_aliases is None:
+        tables, name = graph._tables(), "the stored weights"
+        by_position = only(graph, "indptr", "indices").core
+        values = graph._weights.to("cpu").core.whole()
+        made = Graph(by_position.with_weights(op, name, values, _gpu.stream_for(graph._gpu)))
+        if not graph._weights.core.is_flat:
+            del tables["weights"]  # Otherwise they stand in for the copy that was just made.
+        graph._with_aliases = from_all_tables(made._tables() | tables, graph.num_sources)
+    return graph._with_aliases
+
+
+def only(graph: Graph, *names: str) -> Graph:
+    """Return a graph that shares those of these tables that `graph` has."""
+    tables = graph._tables()
+    return from_all_tables({name: tables.get(name) for name in names}, graph.num_sources)
 
 
 @_gpu.retry_when_full
@@ -320,7 +369,11 @@ def weighted(op: str, name: str, graph: Graph, weights: ArrayLike) -> Graph:
 def timed(op: str, name: str, graph: Graph, times: ArrayLike, *, of_sources: bool) -> Graph:
     """Return the same for times."""
     stream = _gpu.stream_for(graph._gpu, times)
-    values = _arrays.to_core(op, name, times, stream)
+    values = _times_to_core(op, name, times, stream)
+    if graph._weights is not None:
+        raise ValueError(
+            f"[{op}] Expected a graph without weights, got one with them. Add the times first."
+        )
     return Graph(graph.core.with_times(op, name, values, of_sources, stream))
 
 
@@ -330,12 +383,16 @@ def enlarged(graph: Graph, num_sources: int, num_nodes: int) -> Graph:
     if num_nodes > graph.num_nodes:
         indptr = np.pad(tables["indptr"].to("cpu"), (0, num_nodes - graph.num_nodes), "edge")
         tables["indptr"] = Table.from_array(indptr, device=graph.device)
-    return _from_all_tables(tables, num_sources)
+    return from_all_tables(tables, num_sources)
 
 
-def _from_all_tables(tables: Mapping[str, Table | None], num_sources: int | None) -> Graph:
-    cores = {name: table.core for name, table in tables.items() if table is not None}
-    return Graph(_core.Graph.from_tables(_core.GraphTables(num_sources=num_sources, **cores)))
+def from_all_tables(tables: Mapping[str, Table | None], num_sources: int | None) -> Graph:
+    """Return the graph of these tables in constant time. Weights may lack their alias tables."""
+    given = {name: table for name, table in tables.items() if table is not None}
+    weights = None if "aliases" in given else given.pop("weights", None)
+    cores = {name: table.core for name, table in given.items()}
+    core = _core.Graph.from_tables(_core.GraphTables(num_sources=num_sources, **cores))
+    return Graph(core, _weights=weights)
 
 
 def _node_counts(op: str, num_nodes: Any) -> tuple[int | None, int | None]:

@@ -12,7 +12,7 @@ import pytest
 from dataset_support import contents, edge_list, edit_manifest, require, write_random
 
 import hopstore as hs
-from hopstore.io import npy, writer
+from hopstore.io import array_writer, npy
 from hopstore.io.verify import find_damage
 from hopstore.io.writer import write_dataset
 
@@ -99,7 +99,7 @@ def test_bfloat16_is_stored_as_its_bits(path):
 
 
 def test_strided_big_endian_features_are_written_in_chunks(path, monkeypatch):
-    monkeypatch.setattr(writer, "_CHUNK_BYTES", 16)
+    monkeypatch.setattr(array_writer, "_CHUNK_BYTES", 16)
     x = np.arange(24, dtype=">f4").reshape(8, 3).T[:, ::2]
     write_dataset(path, triangle(), x=x)
 

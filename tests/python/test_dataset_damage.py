@@ -57,30 +57,6 @@ def test_a_newer_version_is_refused_whatever_else_it_holds(path):
         hs.open(path)
 
 
-def _with_edge_array(role, dtype, size):
-    entry = {"file": f"edges0.{role}.npy", "dtype": dtype, "shape": [400], "crc32": "0" * 8}
-    return lambda m: m["edge_types"][0]["arrays"].update({role: {**entry, "size": 4096 + size}})
-
-
-@pytest.mark.parametrize(
-    ("change", "feature"),
-    [
-        (_with_edge_array("weight", "float32", 1600), "edge weights"),
-        (_with_edge_array("time", "int64", 3200), "times"),
-        (
-            lambda m: m["node_types"].append(
-                {"name": "other", "num_nodes": 1, "classes": None, "arrays": {}}
-            ),
-            "several node or edge types",
-        ),
-    ],
-)
-def test_what_this_release_cannot_serve_is_refused(path, change, feature):
-    edit_manifest(path, change)
-    with pytest.raises(NotImplementedError, match=rf"\[open\].*{feature}"):
-        hs.open(path)
-
-
 @pytest.mark.parametrize("name", ["../nodes0.x.npy", "{parent}/nodes0.x.npy"])
 def test_no_path_in_a_manifest_leads_outside(path, name):
     (path / "nodes0.x.npy").rename(path.parent / "nodes0.x.npy")

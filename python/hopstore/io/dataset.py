@@ -1,42 +1,80 @@
-"""Opens a stored dataset: a graph and its tables, mapped from their files."""
+"""Opens a stored dataset: graphs and their tables, mapped from their files."""
 
 from __future__ import annotations
 
 import os
+import reprlib
 import zlib
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from hopstore._numpy import np
+from hopstore._sizes import parse_size
 from hopstore.comm import Communicator, require_comm
 from hopstore.graph import Graph
 from hopstore.io.folder import Folder, read_folder
-from hopstore.io.ids import IdIndex, decode_ids
-from hopstore.io.manifest import MANIFEST, SPLITS, EdgeType, Manifest, NodeType
+from hopstore.io.manifest import UNTYPED, EdgeKey
+from hopstore.io.sets import EdgeSet, NodeSet
 from hopstore.table import Table
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import numpy as np
     from numpy.typing import NDArray
 
+T = TypeVar("T")
 
-def open_dataset(path: str | os.PathLike[str], *, comm: Communicator | None = None) -> Dataset:
+_TYPES_SHOWN = 20
+
+
+def open_dataset(
+    path: str | os.PathLike[str],
+    *,
+    comm: Communicator | None = None,
+    cache: int | str | None = None,
+) -> Dataset:
     """Maps the dataset at `path`, in a time that does not depend on its size.
 
     Checks the manifest and each file's size and header; `hopstore verify` checks the contents.
     The result stays valid if the dataset is replaced or removed.
 
-    With `comm` it is collective. Several ranks each read their share of the graph, `x`, `y` and
-    `edge_attr` into shared memory, where all of them see every row and every scatter.
+    With `cache`, a size such as "2GiB", every `x` and `edge_attr` stays on disk and is read-only,
+    and their hot rows together take no more memory than that.
+
+    With `comm` it is collective. Several ranks each read their share of the graphs and tables into
+    shared memory, where all of them see every row and every scatter. Tables that `cache` keeps on
+    disk are not shared, and each rank's cache gets an equal part of the size.
     """
     op = "open"
     if comm is None:
-        return read_folder(path, op, Dataset)
+        return _open(op, path, cache, ranks=1)
     with require_comm(op, comm).together(op):
-        dataset = read_folder(path, op, Dataset)
+        dataset = _open(op, path, cache, ranks=comm.size)
         if comm.size > 1:
             require_same_dataset(op, comm, dataset)
-            dataset._shard(comm)
+            if len(set(comm.core.all_gather(b"%d" % (cache is None), op))) > 1:
+                raise ValueError(f"[{op}] Expected cache on all ranks or none, got it on some.")
+            for edges in dataset._edges.values():
+                edges._shard(comm, features=cache is None)
+            for nodes in dataset._nodes.values():
+                nodes._shard(comm, features=cache is None)
         return dataset
+
+
+def _open(op: str, path: str | os.PathLike[str], cache: int | str | None, *, ranks: int) -> Dataset:
+    if cache is None:
+        return read_folder(path, op, Dataset)
+    from hopstore._disk import keep_on_disk
+
+    budget = parse_size(op, "cache", cache) // ranks
+    dataset = read_folder(path, op, Dataset)
+    places: list[tuple[object, str]] = [(n, "x") for n in dataset._nodes.values()]
+    places += [(edges, "edge_attr") for edges in dataset._edges.values()]
+    places = [place for place in places if getattr(*place) is not None]
+    if places:
+        tables = keep_on_disk([getattr(*place) for place in places], budget)
+        for place, table in zip(places, tables, strict=True):
+            setattr(*place, table)
+    return dataset
 
 
 def require_same_dataset(op: str, comm: Communicator, dataset: Dataset) -> None:
@@ -51,115 +89,133 @@ def require_same_dataset(op: str, comm: Communicator, dataset: Dataset) -> None:
             )
 
 
+class SeveralTypesError(AttributeError, ValueError):
+    """What belongs to one type was asked of a dataset that has several."""
+
+
+class _OfOnlyType(Generic[T]):
+    """An attribute of a dataset that stands for one of its only node type or edge type."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        self._kind, self._name = kind, name
+
+    def __get__(self, dataset: Dataset | None, owner: type | None = None) -> T:
+        found: Any = self if dataset is None else getattr(self._holder(dataset), self._name)
+        value: T = found
+        return value
+
+    def __set__(self, dataset: Dataset, value: T) -> None:
+        setattr(self._holder(dataset), self._name, value)
+
+    def _holder(self, dataset: Dataset) -> NodeSet | EdgeSet:
+        sets: dict[Any, Any] = dataset._nodes if self._kind == "node" else dataset._edges
+        first: NodeSet | EdgeSet = next(iter(sets.values()))
+        if dataset.is_typed:
+            key = repr(next(iter(sets))).strip("()")
+            raise SeveralTypesError(
+                f"[Dataset] Expected one node type and one edge type for {self._name}, got a typed "
+                f"dataset with the {self._kind} types {_shown(list(sets))}. Pick one, as in "
+                f"ds[{key}].{self._name}."
+            )
+        return first
+
+
 class Dataset:
     """A stored dataset, from `hopstore.open`. Pickles to child processes without a copy.
 
+    `ds["movie"]` is a `NodeSet`, and `ds["actor", "acts_in", "movie"]` or `ds["acts_in"]` an
+    `EdgeSet`. With one of each, their attributes are also the dataset's, where `time` is that of
+    the edges and `node_time` that of the nodes.
+
     Attributes:
         path: Where it was opened.
-        graph: The edges, by destination.
-        x: [num_nodes, ...] Node features, or None.
-        y: [num_nodes] Classes as int64, -1 where there is no label; or None.
-        edge_attr: [num_edges, ...] Edge features by edge id, or None.
-        classes: Class names in class order, or None.
-        time, time_unit: None; this release opens no dataset that has times.
+        num_nodes, num_edges: Of all types together.
+        time_unit: Of all times: "s", "ms", "us", "ns", or None if it is not known.
         manifest: What the folder held when it was opened.
     """
 
+    graph = _OfOnlyType[Graph]("edge", "graph")
+    edge_attr = _OfOnlyType[Table | None]("edge", "edge_attr")
+    weight = _OfOnlyType[Table | None]("edge", "weight")
+    time = _OfOnlyType[Table | None]("edge", "time")
+    x = _OfOnlyType[Table | None]("node", "x")
+    y = _OfOnlyType[Table | None]("node", "y")
+    node_time = _OfOnlyType[Table | None]("node", "time")
+    classes = _OfOnlyType[list[str] | None]("node", "classes")
+    split = _OfOnlyType["dict[str, NDArray[np.int64]]"]("node", "split")
+    ids = _OfOnlyType["NDArray[Any]"]("node", "ids")
+    rows = _OfOnlyType["Callable[[Any], NDArray[np.int64]]"]("node", "rows")
+
+    __iter__ = None  # Or `__getitem__` would be asked for 0, 1, ...
+
     def __init__(self, folder: Folder) -> None:
         self.path = folder.path.absolute()
-        self.manifest = folder.manifest()
-        nodes, edges = served_types(folder, self.manifest)
-        self._tables = {
-            role: folder.map(entry) for role, entry in {**nodes.arrays, **edges.arrays}.items()
+        self.manifest = manifest = folder.manifest()
+        self._nodes = {each.name: NodeSet(folder, each) for each in manifest.node_types}
+        self._edges = {
+            each.key: EdgeSet(folder, each, self._nodes[each.src].num_nodes)
+            for each in manifest.edge_types
         }
-        try:
-            self.graph = Graph.from_tables(
-                self._tables["indptr"], self._tables["indices"], self._tables.get("edge_ids")
-            )
-        except (ValueError, IndexError) as error:
-            raise ValueError(folder.describe(blame(edges, error), error)) from None
-        self.num_nodes = nodes.num_nodes
-        self.num_edges = edges.num_edges
-        self.x: Table | None = self._tables.get("x")
-        self.y: Table | None = self._tables.get("y")
-        self.edge_attr: Table | None = self._tables.get("edge_attr")
-        self.classes = nodes.classes
-        self.time: Table | None = None
-        self.time_unit: str | None = None
-
-    def _shard(self, comm: Communicator) -> None:
-        """Moves the large arrays to shared memory. Each mapping goes as soon as it is copied."""
-        for role in ("indptr", "indices", "edge_ids"):
-            self._tables.pop(role, None)
-        self.graph = self.graph.shard(comm)
-        nodes, edges = self.graph.partition, self.graph.indices.partition
-        for role, partition in (("x", nodes), ("y", nodes), ("edge_attr", edges)):
-            if role in self._tables:
-                setattr(self, role, self._tables.pop(role).shard(comm, partition))
-
-    @cached_property
-    def split(self) -> dict[str, NDArray[np.int64]]:
-        """The rows of "train", "val" and "test"; an empty dict if the dataset has no split."""
-        stored = {name: self._tables[name].whole() for name in SPLITS if name in self._tables}
-        if not stored:
-            return {}
-        return {name: stored.get(name, np.empty(0, dtype=np.int64)) for name in SPLITS}
+        self.num_nodes = sum(each.num_nodes for each in manifest.node_types)
+        self.num_edges = sum(each.num_edges for each in manifest.edge_types)
+        self.time_unit = manifest.time_unit
 
     @property
-    def ids(self) -> NDArray[Any]:
-        """The original ids in row order, read-only: integers, or str objects."""
-        return self._index.ids
+    def node_types(self) -> list[str]:
+        return list(self._nodes)
 
-    def rows(self, ids: Any) -> NDArray[np.int64]:
-        """The rows of these original ids, in the shape of `ids`. KeyError if one is unknown."""
-        return self._index.rows(ids)
+    @property
+    def edge_types(self) -> list[EdgeKey]:
+        return list(self._edges)
 
-    @cached_property
-    def _index(self) -> IdIndex:
-        entry = self.manifest.node_types[0].arrays.get("ids")
-        if entry is None:
-            return IdIndex(np.arange(self.num_nodes, dtype=np.int64))
-        try:
-            return IdIndex(decode_ids(self._tables["ids"], entry))
-        except ValueError as error:
-            raise ValueError(f"[ids] {self.path / entry.file}: {error}") from None
+    @property
+    def is_typed(self) -> bool:
+        """Whether there are several node types or several edge types."""
+        return len(self._nodes) > 1 or len(self._edges) > 1
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Cached arrays would travel by value; the child derives its own from the mapped files.
-        return {key: value for key, value in vars(self).items() if key not in ("split", "_index")}
+    @overload
+    def __getitem__(self, key: tuple[str, ...]) -> EdgeSet: ...
+    @overload
+    def __getitem__(self, key: str) -> Any: ...
+    def __getitem__(self, key: str | tuple[str, ...]) -> NodeSet | EdgeSet:
+        """A node type by its name, or an edge type by its triple, its relation or its two ends."""
+        found = self._find(key)
+        if len(found) > 1:
+            raise KeyError(
+                f"[Dataset] Expected the name of one edge type, got {key!r}, which may be any of "
+                f"{_shown([each.type for each in found])}."
+            )
+        if not found:
+            raise KeyError(
+                f"[Dataset] Expected one of the node types {_shown(self.node_types)} or the edge "
+                f"types {_shown(self.edge_types)}, got {reprlib.repr(key)}."
+            )
+        return found[0]
+
+    def __contains__(self, key: object) -> bool:
+        return len(self._find(key)) > 0
+
+    def _find(self, key: object) -> list[NodeSet | EdgeSet]:
+        if isinstance(key, str) and key in self._nodes:
+            return [self._nodes[key]]
+        parts: Any = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if not all(isinstance(part, str) for part in parts):
+            return []
+        if parts in self._edges:
+            return [self._edges[parts]]
+        return [each for kind, each in self._edges.items() if parts in (kind[1:2], kind[::2])]
 
     def __repr__(self) -> str:
         parts = [repr(str(self.path)), f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}"]
-        for name, table in (("x", self.x), ("y", self.y), ("edge_attr", self.edge_attr)):
-            if table is not None:
-                parts.append(f"{name}={table.dtype}{list(table.shape)}")
-        if self.classes is not None:
-            parts.append(f"classes={len(self.classes)}")
-        if self.split:
-            parts.append("split=" + "/".join(str(len(rows)) for rows in self.split.values()))
+        if self.is_typed or self.edge_types != [UNTYPED]:
+            parts.append(f"node_types={_shown(self.node_types)}")
+            parts.append(f"edge_types={_shown(self.edge_types)}")
+        if not self.is_typed:
+            parts += self[self.node_types[0]]._contents(time="node_time")
+            parts += self[self.edge_types[0]]._contents()
         return f"Dataset({', '.join(parts)})"
 
 
-def served_types(folder: Folder, manifest: Manifest) -> tuple[NodeType, EdgeType]:
-    """The one node type and edge type. Refuses what the format allows but `Dataset` lacks."""
-    nodes, edges = manifest.node_types[0], manifest.edge_types[0]
-    labels = nodes.arrays.get("y")
-    if len(manifest.node_types) > 1 or len(manifest.edge_types) > 1:
-        feature = "several node or edge types"
-    elif "weight" in edges.arrays:
-        feature = "edge weights"
-    elif "time" in nodes.arrays or "time" in edges.arrays or manifest.time_unit is not None:
-        feature = "times"
-    elif labels is not None and (labels.dtype != "int64" or len(labels.shape) != 1):
-        feature = f"labels of {labels.dtype} {list(labels.shape)}"
-    else:
-        return nodes, edges
-    problem = f"Expected a dataset that this release can serve, got one with {feature}."
-    raise NotImplementedError(folder.describe(MANIFEST, f"{problem} Upgrade hopstore."))
-
-
-def blame(edges: EdgeType, error: Exception) -> str:
-    """The file of the array that an error of `Graph` names first."""
-    text = str(error)
-    named = sorted((role for role in edges.arrays if role in text), key=text.index)
-    return edges.arrays[named[0] if named else "indptr"].file
+def _shown(types: list[Any]) -> str:
+    more = len(types) - _TYPES_SHOWN
+    return str(types[:_TYPES_SHOWN]) + f" and {more:,} more" * (more > 0)

@@ -7,16 +7,19 @@ import reprlib
 import zlib
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from hopstore.io import npy
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 SPLITS = ("train", "val", "test")
+TIME_UNITS = ("s", "ms", "us", "ns")
+UNTYPED = ("node", "to", "node")  # The edge type of a graph that has no names of its own.
 DATA_FILE = re.compile(r"(nodes|edges)[0-9]{1,9}\.[a-z_]{1,32}\.(npy|parquet)")
 
-_TIME_UNITS = ("s", "ms", "us", "ns")
+EdgeKey: TypeAlias = tuple[str, str, str]
+
 _MAX_DIMENSIONS = 8
 _CHECKSUM = re.compile(rb'"manifest_crc32": "([0-9a-f]{8})"\n}\n\Z')
 
@@ -47,6 +50,10 @@ class EdgeType:
     dst: str
     num_edges: int
     arrays: dict[str, Entry]
+
+    @property
+    def key(self) -> EdgeKey:
+        return self.src, self.name, self.dst
 
 
 @dataclass(frozen=True)
@@ -92,13 +99,13 @@ def parse(text: bytes) -> Manifest:
     _members(document, "the manifest", keys)
 
     unit = document["time_unit"]
-    _require(unit is None or unit in _TIME_UNITS, "time_unit", f"null or in {_TIME_UNITS}", unit)
+    _require(unit is None or unit in TIME_UNITS, "time_unit", f"null or in {TIME_UNITS}", unit)
     nodes = [_node_type(*item) for item in _items(document, "node_types")]
     sizes = {each.name: each.num_nodes for each in nodes}
     edges = [_edge_type(*item, sizes) for item in _items(document, "edge_types")]
     manifest = Manifest(nodes, edges, unit)
     _distinct([each.name for each in nodes], "node types")
-    _distinct([(each.src, each.name, each.dst) for each in edges], "edge types")
+    _distinct([each.key for each in edges], "edge types")
     _distinct([entry.file for entry in manifest.entries()], "files")
     return manifest
 

@@ -2,19 +2,20 @@
 
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from hopstore.graph import Graph
-from hopstore.io.dataset import blame, served_types
+from hopstore.io import scanning
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.ids import decode_ids
 from hopstore.io.manifest import MANIFEST, SPLITS, EdgeType, Entry, NodeType, is_unchanged
-from hopstore.table import Table
 
 _CHUNK_BYTES = 4 << 20
+_IDS_A_PASS = 1 << 27  # Edge ids, at a byte each.
 
 
 def find_damage(path: str | os.PathLike[str]) -> list[str]:
@@ -32,25 +33,33 @@ def _find_damage(folder: Folder) -> list[str]:
         problem = "Expected it to match its own checksum, got a file changed since it was written."
         damage.append(folder.describe(MANIFEST, problem))
 
-    sound: dict[str, Table] = {}
-    for entry in manifest.entries():
-        try:
-            table = folder.map(entry)
-            _check_checksum(folder, entry)
-            sound[entry.file] = table
-        except (ValueError, OSError) as error:
-            if isinstance(error, OSError) and folder.was_replaced():
-                raise
-            damage.append(str(error))
-
-    try:
-        nodes, edges = served_types(folder, manifest)
-    except NotImplementedError:
-        if damage:
-            return damage
-        raise
-    faults = [*_node_faults(nodes, sound), *_graph_faults(edges, sound)]
-    return damage + [folder.describe(file, problem) for file, problem in faults]
+    sizes = {each.name: each.num_nodes for each in manifest.node_types}
+    types: list[NodeType | EdgeType] = [*manifest.node_types, *manifest.edge_types]
+    for each in types:
+        indptr = None
+        # A node's times can be told from the next one's only by sound offsets.
+        for role, entry in sorted(each.arrays.items(), key=lambda item: item[0] != "indptr"):
+            try:
+                table = folder.map(entry)
+                _check_checksum(folder, entry)
+            except (ValueError, OSError) as error:
+                if isinstance(error, OSError) and folder.was_replaced():
+                    raise
+                damage.append(str(error))
+                continue
+            try:
+                if role == "ids":
+                    _check_distinct(decode_ids(table, entry))
+                elif isinstance(each, NodeType):
+                    _check_nodes(folder, each, role)
+                elif role == "indptr":
+                    scanning.require_offsets(table.whole(), each.num_edges)
+                    indptr = table.whole()
+                else:
+                    _check_edges(folder, each, role, sizes[each.src], indptr)
+            except ValueError as error:
+                damage.append(folder.describe(entry.file, error))
+    return damage
 
 
 def _check_checksum(folder: Folder, entry: Entry) -> None:
@@ -67,27 +76,43 @@ def _check_checksum(folder: Folder, entry: Entry) -> None:
         raise ValueError(folder.describe(entry.file, problem))
 
 
-def _node_faults(nodes: NodeType, sound: dict[str, Table]) -> Iterator[tuple[str, object]]:
-    for role, entry in nodes.arrays.items():
-        if entry.file not in sound:
-            continue
-        table = sound[entry.file]
-        try:
-            if role == "y":
-                limit = 2**63 if nodes.classes is None else len(nodes.classes)
-                _check_range("labels", table.whole(), -1, limit)
-            elif role in SPLITS:
-                _check_range("rows", table.whole(), 0, nodes.num_nodes)
-            elif role == "ids":
-                _check_distinct(decode_ids(table, entry))
-        except ValueError as error:
-            yield entry.file, error
+def _check_nodes(folder: Folder, nodes: NodeType, role: str) -> None:
+    entry = nodes.arrays[role]
+    if role == "y" and scanning.has_classes(entry):
+        limit = 2**63 if nodes.classes is None else len(nodes.classes)
+        _exhaust(scanning.in_range(folder, entry, "labels", -1, limit))
+    elif role in SPLITS:
+        _exhaust(scanning.in_range(folder, entry, "rows", 0, nodes.num_nodes))
 
 
-def _check_range(what: str, values: NDArray[Any], low: int, high: int) -> None:
-    for extreme in (int(values.min()), int(values.max())) if len(values) else ():
-        if not low <= extreme < high:
-            raise ValueError(f"Expected {what} in [{low}, {high}), got {extreme}.")
+def _check_edges(
+    folder: Folder, edges: EdgeType, role: str, num_sources: int, indptr: NDArray[Any] | None
+) -> None:
+    entry = edges.arrays[role]
+    if role == "indices":
+        _exhaust(scanning.in_range(folder, entry, f"rows of {edges.src!r}", 0, num_sources))
+    elif role == "edge_ids":
+        _check_permutation(folder, entry)
+    elif role == "weight":
+        _exhaust(scanning.usable_weights(folder, entry))
+    elif role == "time" and indptr is not None:
+        at = scanning.first_fall(indptr, (times for _, times in scanning.chunks(folder, entry)))
+        if at is not None:
+            raise ValueError(
+                f"Expected times never to fall within a node, got a fall at position {at}."
+            )
+
+
+def _check_permutation(folder: Folder, entry: Entry) -> None:
+    """If E ids leave out no number below E, none is repeated."""
+    count = entry.shape[0]
+    for low in range(0, count, _IDS_A_PASS):
+        seen = np.zeros(min(_IDS_A_PASS, count - low), bool)
+        for ids in scanning.in_range(folder, entry, "edge ids", 0, count):
+            own = ids.astype(np.int64) - low
+            seen[own if len(seen) == count else own[(own >= 0) & (own < len(seen))]] = True
+        if not seen.all():
+            raise ValueError(f"Expected each edge id once, got no edge {low + int(seen.argmin())}.")
 
 
 def _check_distinct(ids: NDArray[Any]) -> None:
@@ -99,11 +124,5 @@ def _check_distinct(ids: NDArray[Any]) -> None:
         raise ValueError(f"Expected {len(ids)} distinct ids, got {distinct}.")
 
 
-def _graph_faults(edges: EdgeType, sound: dict[str, Table]) -> Iterator[tuple[str, object]]:
-    tables = {role: sound[each.file] for role, each in edges.arrays.items() if each.file in sound}
-    if "indptr" in tables and "indices" in tables:
-        try:
-            graph = Graph.from_tables(tables["indptr"], tables["indices"], tables.get("edge_ids"))
-            graph.validate()
-        except (ValueError, IndexError) as error:
-            yield blame(edges, error), error
+def _exhaust(checked: Iterator[Any]) -> None:
+    deque(checked, maxlen=0)
