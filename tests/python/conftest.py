@@ -119,6 +119,12 @@ def two_gpus():
         pytest.skip("needs two GPUs")
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes a small text come in many batches."""
+    monkeypatch.setattr("hopstore.io.sheets.text.blocks.BLOCK_BYTES", 2048)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from hopstore.graph import Graph
+from hopstore.io.dataset import open_dataset
 from hopstore.io.writer import write_dataset
 
 
@@ -43,6 +44,20 @@ def run_import(folder, *flags, **files):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         flags += (f"--{flag}", path)
     return run("import", folder / "out.hop", *flags)
+
+
+def imported(folder, *flags, **files):
+    """The dataset of a `run_import` that must succeed, and its outcome."""
+    outcome = run_import(folder, *flags, **files)
+    assert outcome.status == 0, outcome.err
+    return open_dataset(folder / "out.hop"), outcome
+
+
+def refusal(folder, *flags, **files):
+    """The one line of a `run_import` that must fail."""
+    outcome = run_import(folder, *flags, **files)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1), outcome
+    return outcome.err
 
 
 def edge_list(dataset):

@@ -7,19 +7,11 @@ import random
 
 import numpy as np
 import pytest
-from dataset_support import edge_list, run_import
-
-import hopstore as hs
+from dataset_support import edge_list, imported
 
 blocks = pytest.importorskip("hopstore.io.sheets.text.blocks", reason="pyarrow is not installed")
 
 EDGES = [(10, 2), (2, 7), (7, 10), (10, 2)]
-
-
-def imported(folder, *flags, **files):
-    outcome = run_import(folder, *flags, **files)
-    assert outcome.status == 0, outcome.err
-    return hs.open(folder / "out.hop"), outcome
 
 
 @pytest.mark.parametrize(
