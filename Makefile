@@ -17,8 +17,11 @@ NATIVE_FILES := $(filter include/% src/% bindings/%,$(CXX_FILES))
 # The editable install lists the package's modules, so a new one needs another.
 PYTHON_FOLDERS := $(shell find python -type d -not -name __pycache__)
 
-.PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint format \
-    stubs parity bench bench-ranks gpu-check gpu-wheels clean
+# torch's threads would spin while they wait for a core that another test has.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses $(JOBS) --maxschedchunk 20
+
+.PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint lint-python \
+    lint-cpp format stubs parity bench bench-import bench-ranks gpu-check gpu-wheels clean
 
 setup: .venv/.installed
 
@@ -66,12 +69,12 @@ test-cpp: build-tests
 	build/example-c/two_ranks
 
 test-python: setup
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 # The Python tests that need a GPU, on the simulator, which needs the CUDA toolkit's headers.
 test-simulated: build-tests
 	if [ -d build/python/simulated ]; then \
-	    HOPSTORE_SIMULATE=build/python/simulated $(BIN)/pytest -q -m gpu; \
+	    HOPSTORE_SIMULATE=build/python/simulated $(PYTEST) -m gpu; \
 	else echo "Skipped: the simulator needs the CUDA toolkit."; fi
 
 # $(call ctest,folder,CMake options,CTest options)
@@ -91,12 +94,16 @@ asan: .venv/.tools
 tsan: .venv/.tools
 	$(call ctest,tsan,$(SANITIZED) -DHOPSTORE_SANITIZE=thread,-R 'native|simulated_threaded')
 
-lint: setup .venv/.linters
+lint: lint-python lint-cpp
+
+lint-python: setup .venv/.linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/python -m nanobind.stubgen -q -m hopstore._core -o build/_core.pyi
 	diff python/hopstore/_core.pyi build/_core.pyi || { echo 'Run `make stubs`.'; exit 1; }
+
+lint-cpp: setup .venv/.linters
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/cmake -S . -B build/tidy -G Ninja -DHOPSTORE_TESTS=ON -DHOPSTORE_PYTHON=ON -DHOPSTORE_CUDA=OFF \
 	    -DPython_EXECUTABLE=$(BIN)/python --log-level=WARNING
@@ -115,7 +122,7 @@ stubs: setup
 # Each peer is tied to a torch of its own. These two need micromamba.
 $(PEERS)/pyg:
 	micromamba create -y -p $(abspath $@) -c conda-forge python=3.11 pytorch-cpu=2.7.1 \
-	    pytorch_geometric 'pyg-lib=0.4.0=*cpu*' numpy pyarrow scipy pytest
+	    pytorch_geometric 'pyg-lib=0.4.0=*cpu*' numpy pandas pyarrow scipy pytest
 
 $(PEERS)/dgl:
 	micromamba create -y -p $(abspath $@) -c conda-forge python=3.11 'dgl=2.3.0=py311h1772aec_0' \
@@ -131,6 +138,10 @@ parity: setup | $(PEERS)/pyg
 
 bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 	$(BIN)/python bench/run.py --data build/bench --peers $(PEERS) $(if $(ONLY),--only $(ONLY)) \
+	    $(if $(SCALE),--scale $(SCALE))
+
+bench-import: setup | $(PEERS)/pyg
+	$(BIN)/python bench/run_import.py --data build/bench --peers $(PEERS) \
 	    $(if $(SCALE),--scale $(SCALE))
 
 bench-ranks: setup
