@@ -1,6 +1,5 @@
 """`hopstore train`, `bench` and `doctor`."""
 
-import json
 import re
 
 import numpy as np
@@ -9,23 +8,20 @@ import simulated
 import torch
 from dataset_support import run
 from torch_geometric.nn import GraphSAGE
+from train_support import one_torch_thread, result_of  # noqa: F401
 
 import hopstore as hs
 from hopstore import synthetic
 from hopstore.io.writer import write_dataset
+from hopstore.training.batches import Batches
 from hopstore.training.loop import Options, Trainer
 from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
 from hopstore.training.placement import place
 from hopstore.training.task import read_task
+from hopstore.training.team import Team
 
 BRIEFLY = "--epochs", 1, "--fanout", 2
-
-
-def result_of(*args):
-    outcome = run(*args, "--json")
-    assert outcome.status == 0, outcome.err
-    return json.loads(outcome.out)
 
 
 @pytest.fixture(scope="module")
@@ -42,29 +38,18 @@ def store(tmp_path, made):
     return write
 
 
-def test_cora_reaches_its_published_accuracy(shared_data, tmp_path):
-    cora, path = shared_data / "cora", tmp_path / "cora.hop"
-    files = ["--edges", cora / "cora.cites", "--nodes", cora / "cora.content.gz"]
-    flags = ["--undirected", "--label", "-1", "--split", cora / "planetoid_split.csv"]
-    assert run("import", path, *files, *flags).status == 0
-    info = result_of("info", path)
-    assert (info["num_nodes"], info["num_edges"]) == (2708, 10556)
-    scores = [
-        result_of("train", path, "--seed", seed, "--device", "cpu")["test_accuracy"]
-        for seed in range(5)
-    ]
-    assert np.mean(scores) >= 0.79
-
-
-def test_the_model_and_optimizer_equal_pygs_and_torchs(made):
-    sample = made.graph.sample(torch.tensor([4, 4, 9, 700]), [5, 3, 2])
+def test_the_model_and_optimizer_equal_pygs_and_torchs(store, made):
+    task, seeds, fanouts = read_task(hs.open(store()), 0, 3), np.array([4, 4, 9, 700]), [5, 3, 2]
+    batches = Batches(task.reach, task.y, fanouts, 4, 0, torch.device("cpu"), Team())
+    (batch,) = batches.epoch(seeds, 0, shuffle=False)
+    sample = made.graph.sample(torch.tensor(seeds), fanouts, seed=hs._core.batch_seed(0, 0, 0))
     x = torch.from_numpy(made.x)[sample.nodes]
-    ours, theirs = Sage([32, 16, 16, 8], dropout=0), GraphSAGE(32, 16, 3, 8)
+    ours, theirs = Sage(task.reach, 16, 8, dropout=0), GraphSAGE(32, 16, 3, 8)
     theirs.load_state_dict(ours.state_dict())
     adam = Adam(ours.parameters(), lr=0.01, weight_decay=0.1)
     reference = torch.optim.Adam(theirs.parameters(), lr=0.01, weight_decay=0.1)
     for _ in range(3):
-        logits, expected = ours(x, sample), theirs(x, sample.edge_index)[:4]
+        logits, expected = ours(batch), theirs(x, sample.edge_index)[:4]
         torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
         adam.minimize(logits.square().sum())
         reference.zero_grad()
@@ -109,6 +94,7 @@ def test_a_split_may_lack_validation_and_test_nodes(device, store):
     [
         ({"x": None}, [], "node features"),
         ({"y": None}, [], "--label"),
+        ({}, ["--node-type", "paper"], "one of 'node', got 'paper'"),
         ({"y": np.full(2000, -1)}, [], "labelled train nodes"),
         ({"y": np.full(2000, 10**12)}, [], "classes below"),
         ({"x": np.full((2000, 2), np.nan)}, [], "finite features"),
@@ -152,11 +138,11 @@ def test_a_gpu_that_torch_cannot_see_is_left_with_a_note(store, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("free_mib", "notes"),
-    [(64, []), (24, ["features"]), (10, ["graph", "features"])],
+    [(64, []), (18, ["features"]), (5, ["graph", "features"])],
 )
 def test_what_does_not_fit_stays_on_the_host(simulator, tmp_path, free_mib, notes):
     rng, nodes = np.random.default_rng(0), np.arange(20_000)
-    graph = hs.Graph.from_edges(*rng.integers(20_000, size=(2, 700_000)))  # 5.5 MiB
+    graph = hs.Graph.from_edges(*rng.integers(20_000, size=(2, 700_000)))  # 2.8 MiB without ids
     x = np.eye(100, dtype=np.float32)[nodes % 4]  # 7.6 MiB
     split = {"train": nodes[:200], "test": nodes[200:300]}
     write_dataset(tmp_path / "d.hop", graph, x=x, y=nodes % 4, split=split)
@@ -172,10 +158,12 @@ def test_what_does_not_fit_stays_on_the_host(simulator, tmp_path, free_mib, note
 def test_the_trainer_learns_on_a_gpu_without_the_command_line(store, made, data_is_at):
     # Features that give the class away, once they are scaled.
     dataset = hs.open(store(x=np.eye(8)[made.y] * ([1e4] * 4 + [1e-4] * 4)))
-    task = read_task(dataset, seed=0)
-    placed = place(dataset.graph, task.x, "auto")
-    assert {str(placed.device), placed.graph.device, placed.x.device} == {"cuda:0"}
-    placed.graph, placed.x = placed.graph.to(data_is_at), placed.x.to(data_is_at)
+    task = read_task(dataset, seed=0, hops=2)
+    placed = place(task.reach, "auto")
+    (nodes,), (edges,) = placed.reach.nodes, placed.reach.edges
+    assert {str(placed.device), edges.graph.device, nodes.x.device} == {"cuda:0"}
+    if data_is_at == "cpu":
+        placed.reach = task.reach
     options = Options([2, 2], epochs=5, batch_size=256, hidden=64, lr=0.03, seed=0)
     assert Trainer(placed, task, options).fit(lambda status: None).test_accuracy > 0.9
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from hopstore import _gpu
+from hopstore._sizes import parse_size
 from hopstore.cli.options import AsJson, BatchSize, Fanout, parse_fanout
 from hopstore.comm import Communicator
 
@@ -17,6 +18,10 @@ from hopstore.comm import Communicator
 def train(
     context: typer.Context,
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A stored dataset.")],
+    node_type: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="The type to classify, if several have labels."),
+    ] = None,
     fanout: Fanout = "15,10",
     epochs: Annotated[
         int | None,
@@ -29,6 +34,10 @@ def train(
     device: Annotated[
         str, typer.Option(help="cpu, cuda or cuda:N. auto takes a GPU if there is one.")
     ] = "auto",
+    cache: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Leave features on disk, and keep this much in memory."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train GraphSAGE to classify nodes, and test it at its best validation epoch."""
@@ -41,7 +50,8 @@ def train(
     fanouts = parse_fanout("train", fanout)
     if not 0 < lr < math.inf:
         raise ValueError(f"[train] Expected --lr to be a positive number, got {lr}.")
-    opened = open_dataset(dataset)
+    budget = None if cache is None else parse_size("train", "--cache", cache) // comm.size
+    opened = open_dataset(dataset, cache=budget)
 
     from hopstore.training.loop import Options, Status, Trainer
     from hopstore.training.placement import place
@@ -49,21 +59,22 @@ def train(
     from hopstore.training.team import Team
 
     options = Options(fanouts, epochs, batch_size, hidden, lr, seed)
-    task = read_task(opened, seed)
-    placed = place(opened.graph, task.x, device, comm)
+    task = read_task(opened, seed, len(fanouts), node_type)
+    placed = place(task.reach, device, comm, on_disk=budget is not None)
     ranks = ""
     joining: contextlib.AbstractContextManager[Team] = contextlib.nullcontext(Team())
     if comm.size > 1:
         from hopstore.training import parallel
 
-        parallel.require_same_run(comm, opened, options)
+        parallel.require_same_run(comm, opened, task.target, options)
         ranks = f" with {comm.size} ranks and {placed.backend}"
         joining = parallel.joined(comm, placed.backend)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in task.rows.items())
+    kind = f" of {task.target!r}" if len(opened.node_types) > 1 else ""
     for line in (
         *task.notes,
         *placed.notes,
-        f"Training GraphSAGE on {placed.label}{ranks}: {sizes} nodes.",
+        f"Training GraphSAGE on {placed.label}{ranks}: {sizes} nodes{kind}.",
     ):
         typer.echo(line, err=True)
 
@@ -88,6 +99,10 @@ def train(
         )
         return
     typer.echo(f"best epoch     {result.best_epoch} of {result.epochs} ({result.seconds:.1f} s)")
-    for name, accuracy in (("val", result.val_accuracy), ("test", result.test_accuracy)):
-        shown = f"no {name} nodes" if accuracy is None else f"{accuracy:.4f}"
-        typer.echo(f"{name + ' accuracy':<15}{shown}")
+    for part, name, score in (
+        ("val", "accuracy", result.val_accuracy),
+        ("test", "macro F1", result.test_macro_f1),
+        ("test", "accuracy", result.test_accuracy),
+    ):
+        shown = f"no {part} nodes" if score is None else f"{score:.4f}"
+        typer.echo(f"{f'{part} {name}':<15}{shown}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,25 +9,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hopstore import _arrays, _core
+from hopstore import _arrays, _core, _gpu
 from hopstore._dealing import Dealing, Positions
 from hopstore._epoch import Epoch, node_seeds
-from hopstore.graph import Graph, Sample
 from hopstore.table import Table
+from hopstore.training.reach import Reach
 from hopstore.training.team import Team
 
 
 @dataclass
 class Batch:
-    sample: Sample
-    x: torch.Tensor  # A row for each of the sample's nodes.
+    """The lists follow the types of a `Reach`, and the seeds are of the first."""
+
+    nodes: list[torch.Tensor]  # Rows in the dataset.
+    nodes_per_hop: list[list[int]]
+    edge_index: list[torch.Tensor]  # [2, edges] Positions in `nodes`, ordered by destination.
+    edges_per_hop: list[list[int]]
+    x: dict[int, torch.Tensor]  # A row for each node of the types that have features.
     y: torch.Tensor  # A class for each seed.
 
 
 @dataclass
 class Batches:
-    graph: Graph
-    x: Table
+    reach: Reach
     y: Table
     fanouts: Sequence[int]
     batch_size: int  # Of all ranks together.
@@ -40,22 +43,27 @@ class Batches:
         """Return an iterator over this rank's share of the `Batch`es that grow from `rows`."""
 
         gpu = -1 if self.device.type == "cpu" else self.device.index
-        width = math.prod(self.x.shape[1:])
+        tables = {i: nodes.x for i, nodes in enumerate(self.reach.nodes) if nodes.x is not None}
         dealing = self._dealing(rows, shuffle=shuffle)
 
         def finish(made: _core.Batch, positions: Positions) -> Batch:
-            (nodes,), (edges,) = made.sample.nodes, made.sample.edges
-            arrays = [_arrays.to_torch(array) for array in (nodes.ids, edges.ends, edges.ids)]
+            nodes, edges = made.sample.nodes, made.sample.edges
             return Batch(
-                Sample(arrays[0], arrays[1], arrays[2], nodes.per_hop, edges.per_hop),
-                _arrays.to_torch(made.node_rows[0]).reshape(-1, width).float(),
+                [_arrays.to_torch(each.ids) for each in nodes],
+                [each.per_hop for each in nodes],
+                [_arrays.to_torch(each.ends) for each in edges],
+                [each.per_hop for each in edges],
+                {
+                    i: _arrays.to_torch(x).reshape(-1, self.reach.nodes[i].width).float()
+                    for i, x in zip(tables, made.node_rows, strict=True)
+                },
                 torch.from_numpy(self.y[rows[positions]]).to(self.device, non_blocking=True),
             )
 
         return Epoch(
             lambda: _core.Pipeline(
-                _core.Sampler(self.graph.core, self.fanouts),
-                node_tables=[_core.TypedTable(self.x.core)],
+                self._sampler(gpu),
+                node_tables=[_core.TypedTable(x.core, i) for i, x in tables.items()],
                 gpu=gpu,
             ),
             node_seeds(rows),
@@ -68,6 +76,23 @@ class Batches:
 
     def count(self, rows: NDArray[np.int64]) -> int:
         return self._dealing(rows, shuffle=False).steps
+
+    def _sampler(self, gpu: int) -> _core.Sampler:
+        return _core.Sampler.typed(
+            "train",
+            [nodes.count for nodes in self.reach.nodes],
+            [_core.EdgeType(e.graph.core, self.fanouts, e.src, e.dst) for e in self.reach.edges],
+            num_hops=len(self.fanouts),
+            replace=False,
+            weighted=False,
+            disjoint=False,
+            last=False,
+            induced=False,
+            mirrors=[],
+            seed_type=0,
+            links=None,
+            stream=_gpu.stream_for(gpu),
+        )
 
     def _dealing(self, rows: NDArray[np.int64], *, shuffle: bool) -> Dealing:
         share = -(-self.batch_size // self.team.size)

@@ -17,7 +17,9 @@ from hopstore.training.batches import Batch, Batches
 from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
 from hopstore.training.placement import Placed
-from hopstore.training.task import Scaler, Task
+from hopstore.training.scaler import Scaler
+from hopstore.training.scores import Scores, count, scores
+from hopstore.training.task import Task
 from hopstore.training.team import Team
 
 _DROPOUT = 0.5
@@ -53,6 +55,7 @@ class Status:
 @dataclass
 class Result:
     test_accuracy: float | None  # None where the split has no such nodes.
+    test_macro_f1: float | None
     val_accuracy: float | None
     best_epoch: int
     epochs: int
@@ -64,20 +67,20 @@ class Trainer:
         self, placed: Placed, task: Task, options: Options, team: Team | None = None
     ) -> None:
         torch.manual_seed(options.seed)
-        hidden = [options.hidden] * (len(options.fanouts) - 1)
-        self.model = Sage([task.num_features, *hidden, task.num_classes], _DROPOUT).to(
-            placed.device
-        )
+        self.model = Sage(task.reach, options.hidden, task.num_classes, _DROPOUT).to(placed.device)
         self._team = team = team or Team()
         self._replica = team.replica(self.model)
         if team.rank > 0:  # For dropout masks of its own.
             torch.manual_seed(_core.batch_seed(options.seed, 0, team.rank))
         self._task = task
         self._options = options
-        self._scale = Scaler(task, placed.device)
+        self._scalers = {
+            i: Scaler(nodes.x, placed.device)
+            for i, nodes in enumerate(task.reach.nodes)
+            if nodes.x is not None
+        }
         self._batches = Batches(
-            placed.graph,
-            placed.x,
+            placed.reach,
             task.y,
             options.fanouts,
             options.batch_size,
@@ -105,14 +108,16 @@ class Trainer:
                 optimizer.minimize(loss, self._team.backward)
                 status.step, status.loss = status.step + 1, self._team.total(loss.item())
                 report(status)
-            accuracy, best = self.accuracy(rows["val"]), status.best_val_accuracy
+            accuracy, best = self.score(rows["val"]).accuracy, status.best_val_accuracy
             if accuracy is None or best is None or accuracy > best:
                 status.best_val_accuracy, best_epoch = accuracy, status.epoch
                 best_weights = copy.deepcopy(self.model.state_dict())
 
         self.model.load_state_dict(best_weights)
+        test = self.score(rows["test"])
         return Result(
-            test_accuracy=self.accuracy(rows["test"]),
+            test_accuracy=test.accuracy,
+            test_macro_f1=test.macro_f1,
             val_accuracy=status.best_val_accuracy,
             best_epoch=best_epoch,
             epochs=status.epoch,
@@ -120,14 +125,14 @@ class Trainer:
         )
 
     @torch.no_grad()
-    def accuracy(self, rows: NDArray[np.int64]) -> float | None:
+    def score(self, rows: NDArray[np.int64]) -> Scores:
         """Score on sampled neighbourhoods, the same ones at each call."""
         self.model.eval()
-        right = sum(
-            int((self._logits(self.model, batch).argmax(1) == batch.y).sum())
-            for batch in self._batches.epoch(rows, 0, shuffle=False)
-        )
-        return self._team.total(right) / len(rows) if len(rows) > 0 else None
+        counts = np.zeros((3, self._task.num_classes), np.int64)
+        for batch in self._batches.epoch(rows, 0, shuffle=False):
+            given = self._logits(self.model, batch).argmax(1)
+            counts += count(given.cpu().numpy(), batch.y.cpu().numpy(), self._task.num_classes)
+        return scores(self._team.totals(counts))
 
     def _loss(self, batch: Batch) -> torch.Tensor:
         """Return this rank's part of the mean loss over all ranks' seeds."""
@@ -140,12 +145,14 @@ class Trainer:
         return share * loss
 
     def _logits(self, model: Callable[..., torch.Tensor], batch: Batch) -> torch.Tensor:
-        logits = model(self._scale(batch.x), batch.sample)
+        for i, x in batch.x.items():
+            self._scalers[i](x)
+        logits = model(batch)
         if logits.isfinite().all():
             return logits
-        broken = batch.sample.nodes[~batch.x.isfinite().all(1)]
-        if len(broken) > 0:
-            raise ValueError(
-                f"[train] Expected finite features, got NaN or infinity in row {int(broken[0])}."
-            )
+        types = self._task.reach.nodes
+        for i, x in batch.x.items():
+            if len(broken := batch.nodes[i][~x.isfinite().all(1)]) > 0:
+                row = f"row {int(broken[0])}" + (f" of {types[i].name!r}" if len(types) > 1 else "")
+                raise ValueError(f"[train] Expected finite features, got NaN or infinity in {row}.")
         raise ValueError(f"[train] The model diverged at --lr {self._options.lr}. Lower it.")

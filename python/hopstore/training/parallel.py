@@ -16,7 +16,9 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import distributed, nn
 from torch._C._distributed_c10d import GradBucket, TCPStore
 
@@ -42,6 +44,12 @@ class ParallelTeam(Team):
     def total(self, value: float) -> float:
         parts = self._comm.core.all_gather(_NUMBER.pack(value), _OP)
         return float(sum(_NUMBER.unpack(part)[0] for part in parts))
+
+    def totals(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        total = np.zeros_like(counts)
+        for part in self._comm.core.all_gather(counts.tobytes(), _OP):
+            total += np.frombuffer(part, np.int64).reshape(counts.shape)
+        return total
 
     def replica(self, model: nn.Module) -> Callable[..., torch.Tensor]:
         self._comm.core.barrier(_OP)
@@ -69,9 +77,9 @@ class ParallelTeam(Team):
         return done
 
 
-def require_same_run(comm: Communicator, dataset: Dataset, options: Options) -> None:
+def require_same_run(comm: Communicator, dataset: Dataset, target: str, options: Options) -> None:
     require_same_dataset(_OP, comm, dataset)
-    comm.require_same(_OP, **dataclasses.asdict(options))
+    comm.require_same(_OP, **{"node type": target}, **dataclasses.asdict(options))
 
 
 @contextlib.contextmanager

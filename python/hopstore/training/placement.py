@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from hopstore import _core, _gpu
 from hopstore.comm import Communicator
-from hopstore.graph import Graph
 from hopstore.table import Table
+from hopstore.training.reach import Reach
 
 _OP = "train"
 
@@ -18,15 +18,19 @@ _OP = "train"
 @dataclass
 class Placed:
     device: torch.device
-    graph: Graph
-    x: Table
+    reach: Reach
     label: str  # The device, for the user.
     notes: list[str]
     backend: str = "gloo"  # What joins the ranks, if there are several.
 
 
-def place(graph: Graph, x: Table, device: str, comm: Communicator | None = None) -> Placed:
-    """`device` is a name, or "auto" for a GPU if every rank has one that works. Collective."""
+def place(
+    reach: Reach, device: str, comm: Communicator | None = None, *, on_disk: bool = False
+) -> Placed:
+    """`device` is a name, or "auto" for a GPU if every rank has one that works. Collective.
+
+    With `on_disk` the features stay where they are, whatever their size.
+    """
     comm = comm or Communicator(Communicator.unique_id(), 0, 1)
     notes = []
     try:
@@ -40,26 +44,41 @@ def place(graph: Graph, x: Table, device: str, comm: Communicator | None = None)
             notes.append(f"The GPU is not used: {error}")
     comm.require_same(_OP, **{"kind of device": "cpu" if gpu < 0 else "cuda"})
     if gpu < 0:
-        return Placed(torch.device("cpu"), graph, x, "the CPU", notes)
+        return Placed(torch.device("cpu"), reach, "the CPU", notes)
 
     name = f"cuda:{gpu}"
     free = _core.gpu_free_bytes(gpu)  # No rank moves its data before the next line.
     gpus = comm.core.all_gather(_identity(gpu), _OP)
     room = free // gpus.count(gpus[comm.rank]) // 2  # The rest is for the model and the batches.
-    graph_bytes = sum(t.nbytes for t in (graph.indptr, graph.indices, graph.edge_ids) if t)
-    if graph_bytes <= room:
-        graph, room = graph.to(name), room - graph_bytes
-    else:
-        notes.append("The graph is too large for the GPU, so the CPU samples.")
-    if x.nbytes <= room:
-        x = x.to(name)
-    else:
-        notes.append("The features are too large for the GPU, so each batch's are copied to it.")
+    reach = _moved(reach, name, room, on_disk, notes)
     distinct = len(set(gpus))
     label = f"{name if distinct == 1 else f'{distinct} GPUs'} ({_core.gpu_info(gpu).name})"
     # NCCL refuses ranks that share a GPU.
     use_nccl = distinct == comm.size > 1 and torch.distributed.is_nccl_available()
-    return Placed(torch.device(name), graph, x, label, notes, "nccl" if use_nccl else "gloo")
+    return Placed(torch.device(name), reach, label, notes, "nccl" if use_nccl else "gloo")
+
+
+def _moved(reach: Reach, device: str, room: int, on_disk: bool, notes: list[str]) -> Reach:
+    """Move all graphs or none, since one device samples, and then each table that fits."""
+    edges, nodes = reach.edges, list(reach.nodes)
+    graph_bytes = sum(each.graph.indptr.nbytes + each.graph.indices.nbytes for each in edges)
+    if graph_bytes <= room:
+        edges = [replace(each, graph=each.graph.to(device)) for each in edges]
+        room -= graph_bytes
+    else:
+        notes.append("The graph is too large for the GPU, so the CPU samples.")
+    if on_disk:
+        notes.append("With --cache the features stay on disk, and each batch's go to the GPU.")
+        return replace(reach, edges=edges)
+    for i, each in enumerate(reach.nodes):
+        if each.x is None:
+            continue
+        if each.x.nbytes <= room:
+            nodes[i], room = replace(each, x=each.x.to(device)), room - each.x.nbytes
+        else:
+            whose = "The features" if len(nodes) == 1 else f"The features of {each.name!r}"
+            notes.append(f"{whose} are too large for the GPU, so each batch's are copied to it.")
+    return replace(reach, nodes=nodes, edges=edges)
 
 
 def _identity(gpu: int) -> bytes:

@@ -2,85 +2,125 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from hopstore import _core
 from hopstore.io.dataset import Dataset
+from hopstore.io.scanning import has_classes
 from hopstore.table import Table
+from hopstore.training.reach import Reach, reach
 
-_SCALE_VALUES = 1 << 24  # How many of the features' values the scaler looks at.
 _MAX_CLASSES = 1 << 20
+_MAX_LISTED = 20
 
 
 @dataclass
 class Task:
-    x: Table
+    reach: Reach
     y: Table
-    num_features: int
     num_classes: int
     rows: dict[str, NDArray[np.int64]]  # The labelled nodes of "train", "val" and "test".
     notes: list[str]  # What the user should know about how these were chosen.
 
+    @property
+    def target(self) -> str:
+        return self.reach.nodes[0].name
 
-def read_task(dataset: Dataset, seed: int) -> Task:
-    if dataset.x is None or math.prod(dataset.x.shape[1:]) == 0:
-        raise ValueError(f"[train] Expected {dataset.path} to have node features, got none.")
-    if dataset.y is None:
-        raise ValueError(
-            f"[train] Expected {dataset.path} to have labels, got none. Import it with --label."
-        )
-    labels = dataset.y.whole()
+
+def read_task(dataset: Dataset, seed: int, hops: int, node_type: str | None = None) -> Task:
+    """The target is `node_type`, or else the one type that has classes."""
+    target, y = _target(dataset, node_type)
+    reached = reach(dataset, target, hops)
+    notes = _check_reach(dataset, reached)
+    labels, classes, split = y.whole(), dataset[target].classes, dataset[target].split
     num_classes = int(labels.max(initial=-1)) + 1
-    limit = _MAX_CLASSES if dataset.classes is None else len(dataset.classes)
+    limit = _MAX_CLASSES if classes is None else len(classes)
     if num_classes > limit:
         raise ValueError(f"[train] Expected classes below {limit}, got {num_classes - 1}.")
 
-    notes = []
-    if dataset.split:
-        rows = {name: part[dataset.y[part] >= 0] for name, part in dataset.split.items()}
-        dropped = sum(map(len, dataset.split.values())) - sum(map(len, rows.values()))
+    if split:
+        rows = {name: part[y[part] >= 0] for name, part in split.items()}
+        dropped = sum(map(len, split.values())) - sum(map(len, rows.values()))
         if dropped:
             notes.append(f"{dropped:,} nodes of the split have no label and are left out.")
     else:
         shuffled = _shuffled(np.flatnonzero(labels >= 0), seed)
         parts = np.split(shuffled, [round(share * len(shuffled)) for share in (0.6, 0.8)])
         rows = dict(zip(("train", "val", "test"), parts, strict=True))
-        notes.append("The dataset has no split, so the labelled nodes are split 60/20/20.")
+        owner = "The dataset" if len(dataset.node_types) == 1 else f"The type {target!r}"
+        notes.append(f"{owner} has no split, so the labelled nodes are split 60/20/20.")
     if len(rows["train"]) == 0:
         raise ValueError(f"[train] Expected {dataset.path} to have labelled train nodes, got none.")
     if len(rows["val"]) == 0:
         notes.append("There are no validation nodes, so the last epoch is kept.")
-    return Task(dataset.x, dataset.y, math.prod(dataset.x.shape[1:]), num_classes, rows, notes)
+    return Task(reached, y, num_classes, rows, notes)
 
 
-class Scaler:
-    """Brings feature columns whose values are far from 1 in size near to it.
+def _target(dataset: Dataset, wanted: str | None) -> tuple[str, Table]:
+    names = list(dataset.node_types)
+    if wanted is not None and wanted not in names:
+        raise ValueError(
+            f"[train] Expected --node-type to be one of {_listed(names)}, got {wanted!r}."
+        )
+    targets = {name: y for name in names if (y := dataset[name].y) is not None}
+    stored = dataset.manifest.node_types
+    classed = [nodes.name for nodes in stored if has_classes(nodes.arrays.get("y"))]
+    if wanted is None and len(classed) > 1:
+        raise ValueError(
+            f"[train] Expected one node type with labels in {dataset.path}, got "
+            f"{_listed(classed)}. Pick one with --node-type."
+        )
+    name = next(iter([*classed, *targets, *names])) if wanted is None else wanted
+    if name in classed:
+        return name, targets[name]
 
-    Large ones, such as years or sums, are standardised. Small ones, such as PageRank, are divided
-    by their largest value, since standardising would blow up the rare entries of a sparse column.
-    """
+    owner, got = str(dataset.path), "none"
+    if len(names) > 1 and (wanted is not None or name in targets):
+        owner = f"{name!r} in {owner}"
+    if name in targets:
+        got = f"targets of {targets[name].dtype} {list(targets[name].shape)}, which are no classes"
+    advice = "Import it with --label" if len(names) == 1 else "Give it `label:` in the schema"
+    if classed:
+        advice = f"--node-type takes {_listed(classed)}"
+    raise ValueError(f"[train] Expected {owner} to have class labels, got {got}. {advice}.")
 
-    def __init__(self, task: Task, device: torch.device) -> None:
-        step = math.ceil(len(task.x) * task.num_features / _SCALE_VALUES)
-        picks = torch.arange(0, len(task.x), step)
-        x = task.x.gather(picks, dtype="float32").reshape(len(picks), -1).nan_to_num(0, 0, 0)
-        size = x.abs().amax(0)
-        large, small = size > 10, (size > 0) & (size < 0.1)
-        self._needed = bool((large | small).any())
-        self._shift, self._scale = torch.zeros_like(size), size.where(small, 1)
-        if large.any():
-            spread, mean = torch.std_mean(x[:, large].double(), 0, correction=0)
-            self._shift[large], self._scale[large] = mean.float(), spread.clamp(min=1).float()
-        self._shift, self._scale = self._shift.to(device), self._scale.to(device)
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """Scale `x` in place."""
-        return x.sub_(self._shift).div_(self._scale) if self._needed else x
+def _check_reach(dataset: Dataset, reached: Reach) -> list[str]:
+    """Refuse what GraphSAGE cannot learn from, and return notes on what it lacks."""
+    target, hops, names = reached.nodes[0].name, reached.hops, {n.name for n in reached.nodes}
+    fix = "`reverse: true` on an edge type of the schema adds the edges the other way."
+    if not reached.edges:
+        raise ValueError(
+            f"[train] Expected an edge type that leads into {target!r}, since nodes learn from "
+            f"their incoming edges, got none. {fix}"
+        )
+    unread = [name for name in dataset.node_types if name not in names]
+    if not any(nodes.width for nodes in reached.nodes):
+        near = f" within {hops} hops of {target!r}" if unread else ""
+        raise ValueError(f"[train] Expected {dataset.path} to have node features{near}, got none.")
+
+    notes = []
+    if not any(edges.graph.num_edges for edges in reached.edges if edges.dst == 0):
+        notes.append(f"No edge leads into {target!r}, so each node has only its own features.")
+    if unread:
+        notes.append(
+            f"No path of up to {hops} edges leads from {_listed(unread)} to {target!r}, so those "
+            f"nodes are not used. {fix}"
+        )
+    if bare := [nodes.name for nodes in reached.nodes if nodes.count and not nodes.width]:
+        notes.append(
+            f"The nodes of {_listed(bare)} have no features, so all of a type share one learned "
+            "vector."
+        )
+    return notes
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
 
 
 def _shuffled(rows: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

@@ -1,0 +1,57 @@
+"""Brings feature columns whose values are far from 1 in size near to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from hopstore.table import Table
+
+_SAMPLE_VALUES = 1 << 24  # How many of a table's values the scaler looks at,
+_BLOCK_VALUES = 1 << 18  # and how many at a time, since memory may be short.
+
+
+class Scaler:
+    """Large columns, such as years or sums, are standardised.
+
+    Small ones, such as PageRank, are divided by their largest value, since standardising would blow
+    up the rare entries of a sparse column.
+    """
+
+    def __init__(self, table: Table, device: torch.device) -> None:
+        size = torch.zeros(math.prod(table.shape[1:]))
+        for block in _sample(table):
+            size = size.maximum(block.abs_().amax(0))
+        large, small = size > 10, (size > 0) & (size < 0.1)
+        self._needed = bool((large | small).any())
+        self._shift, self._scale = torch.zeros_like(size), size.where(small, 1)
+        if large.any():
+            spread, mean = _std_mean(block[:, large].double() for block in _sample(table))
+            self._shift[large], self._scale[large] = mean.float(), spread.clamp(min=1).float()
+        self._shift, self._scale = self._shift.to(device), self._scale.to(device)
+
+    def __call__(self, x: torch.Tensor) -> None:
+        """Scale `x` in place."""
+        if self._needed:
+            x.sub_(self._shift).div_(self._scale)
+
+
+def _sample(table: Table) -> Iterator[torch.Tensor]:
+    """Yield evenly spaced rows, in blocks."""
+    width = math.prod(table.shape[1:])
+    picks = torch.arange(0, len(table), math.ceil(len(table) * width / _SAMPLE_VALUES))
+    for rows in picks.split(math.ceil(_BLOCK_VALUES / width)):
+        yield table.gather(rows, dtype="float32").reshape(-1, width).nan_to_num_(0, 0, 0)
+
+
+def _std_mean(blocks: Iterator[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of each column, by the pairwise update of Chan, Golub and LeVeque (1979)."""
+    count, mean, squares = 0, torch.zeros(()), torch.zeros(())
+    for block in blocks:
+        own_variance, own_mean = torch.var_mean(block, 0, correction=0)
+        gap, share = own_mean - mean, len(block) / (count + len(block))
+        squares = squares + own_variance * len(block) + gap.square() * (count * share)
+        count, mean = count + len(block), mean + gap * share
+    return (squares / count).sqrt(), mean

@@ -1,0 +1,56 @@
+"""Shared by the tests of `hopstore train`."""
+
+import json
+
+import pytest
+import torch
+from dataset_support import run
+from torch_geometric.data import HeteroData
+
+import hopstore as hs
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_torch_thread():
+    """For the files that import it. A second one mostly spins on models this small."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def result_of(*args):
+    outcome = run(*args, "--json")
+    assert outcome.status == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def films(num_movies=120):
+    """Only its actors' features tell a movie's class. The other types are the awkward ones."""
+    draw = torch.Generator().manual_seed(0)
+    movies, actors, data = torch.arange(num_movies), torch.arange(30), HeteroData()
+    data["actor"].x = (torch.eye(3)[actors % 3] * 1000).bfloat16()
+    data["movie"].x = torch.rand(num_movies, 5, generator=draw).half() / 4
+    data["movie"].y = movies % 3
+    data["studio"].num_nodes = 4
+    data["ghost"].x = torch.empty(0, 2)
+    data["agent"].x = torch.rand(6, 2, 2, generator=draw, dtype=torch.float64)
+    data["review"].x = torch.ones(2, 1)
+    for key, (src, dst) in {
+        ("agent", "represents", "actor"): (actors % 6, actors),
+        ("actor", "acts_in", "movie"): (torch.cat([movies, movies + 3]) % 30, movies.repeat(2)),
+        ("movie", "casts", "actor"): (movies, movies % 30),
+        ("studio", "makes", "movie"): (movies[:3], movies[:3]),  # Most batches have no studio.
+        ("ghost", "haunts", "movie"): (movies[:0], movies[:0]),
+        ("actor", "directs", "movie"): (movies[:0], movies[:0]),
+        ("movie", "gets", "review"): (movies[:2], movies[:2]),
+    }.items():
+        data[key].edge_index = torch.stack([src, dst])
+    data["acts_in"].edge_weight = torch.arange(2 * num_movies) % 5 - 2.0
+    data["casts"].time = -movies
+    return data
+
+
+def saved(data, folder):
+    hs.save(data, folder / "films.hop")
+    return folder / "films.hop"
