@@ -60,6 +60,10 @@ add_library(hopstore_objects OBJECT
   src/kernels/cpu/row_copier.cpp
   src/kernels/cpu/subgraph.cpp
   src/kernels/cpu/tree_index.cpp
+  src/disk/disk_rows.cpp
+  src/disk/file_reader.cpp
+  src/disk/read_queue.cpp
+  src/disk/row_cache.cpp
   src/comm/comm.cpp
   src/comm/failure.cpp
   src/comm/link.cpp
@@ -71,6 +75,7 @@ add_library(hopstore_objects OBJECT
   src/table/files.cpp
   src/table/gpu_ids.cpp
   src/table/ids.cpp
+  src/table/on_disk.cpp
   src/table/placement.cpp
   src/table/sharding.cpp
   src/table/table.cpp
@@ -121,7 +126,7 @@ function(hopstore_group name pattern)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
 endfunction()
 hopstore_group(core "core/|comm/")
-hopstore_group(memory "memory/")
+hopstore_group(memory "memory/|disk/")
 hopstore_group(table "table/")
 hopstore_group(graph "graph/[g-z]|wholegraph/")
 hopstore_group(sample "sample/[d-z]")

@@ -70,6 +70,7 @@ void bind_gpu(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_region(nb::module_& module);
 void bind_table(nb::module_& module);
+void bind_disk(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_sample(nb::module_& module);
 void bind_loader(nb::module_& module);

@@ -54,6 +54,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_array(module);
   bind_region(module);
   bind_table(module);
+  bind_disk(module);
   bind_graph(module);
   bind_sample(module);
   bind_loader(module);

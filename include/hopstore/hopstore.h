@@ -5,6 +5,7 @@
 #include "hopstore/buffer_pool.h"
 #include "hopstore/comm.h"
 #include "hopstore/device.h"
+#include "hopstore/disk.h"
 #include "hopstore/dtype.h"
 #include "hopstore/error.h"
 #include "hopstore/files.h"

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def reduce(table: Table) -> tuple[Any, ...]:
     core = table.core
+    if (disk := _core.on_disk(core)) is not None:
+        return view_on_disk, (disk, disk.offset_of(core), table.shape)
     on_gpu = core.placement.gpu >= 0
     if not on_gpu and core.region.is_attachable():
         layout = core.offset, table.shape, table.dtype, core.strides
@@ -40,6 +42,14 @@ def attach(
     owners: tuple[Sequence[int], int],
 ) -> Table:
     return Table(_core.Table.in_region(region, offset, shape, dtype, strides).owned_as(*owners))
+
+
+def view_on_disk(core: _core.Table, offset: int, shape: Sequence[int]) -> Table:
+    """Return the slice of all rows that starts `offset` bytes into them."""
+    for axis, (stride, extent) in enumerate(zip(core.strides, shape, strict=True)):
+        begin, offset = divmod(offset, stride or 1)
+        core = core.slice(axis, begin, begin + extent)
+    return Table(core)
 
 
 def from_bits(

@@ -8,11 +8,13 @@ same host while the sender has the table, or while a stored dataset's file is un
 import contextlib
 import copyreg
 import os
+from collections.abc import Iterator
 from multiprocessing.reduction import DupFd, ForkingPickler
 from pathlib import Path
 from typing import Any
 
 from hopstore import _core
+from hopstore._cache_stats import CacheStats
 
 _OP = "unpickle"
 
@@ -43,19 +45,33 @@ def _describe(region: _core.Region) -> tuple[Any, ...]:
     )
 
 
-def _reopen(
-    paths: list[str], identity: tuple[Any, ...], is_file: bool, size: int, pinned: bool
-) -> _core.Region:
+@contextlib.contextmanager
+def _closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        if fd >= 0:
+            os.close(fd)
+
+
+def _open_same(paths: list[str], identity: tuple[Any, ...], is_file: bool) -> int:
+    """Return a new descriptor of that very file, or -1 if no path leads to it."""
     for path in paths:
         with contextlib.suppress(FileNotFoundError, PermissionError, ProcessLookupError):
             if _identity(path, is_file) != identity:
                 continue
-            fd = os.open(path, os.O_RDONLY if is_file else os.O_RDWR)
-            try:
+            with _closing(os.open(path, os.O_RDONLY if is_file else os.O_RDWR)) as fd:
                 if _identity(fd, is_file) == identity:
-                    return _map(fd, is_file, size, pinned)
-            finally:
-                os.close(fd)
+                    return os.dup(fd)
+    return -1
+
+
+def _reopen(
+    paths: list[str], identity: tuple[Any, ...], is_file: bool, size: int, pinned: bool
+) -> _core.Region:
+    with _closing(_open_same(paths, identity, is_file)) as fd:
+        if fd >= 0:
+            return _map(fd, is_file, size, pinned)
     raise OSError(
         f"[{_OP}] A pickled table is a handle to memory that its sender holds, and "
         f"{' or '.join(paths)} no longer leads to it. Keep the table alive until it is received, "
@@ -67,21 +83,54 @@ def _send(region: _core.Region) -> tuple[Any, ...]:
     return _receive, (DupFd(region.fd), region.is_file, region.size, region.is_pinned)
 
 
-def _receive(passed: Any, is_file: bool, size: int, pinned: bool) -> _core.Region:
+def _detach(passed: Any) -> int:
     try:
-        fd = passed.detach()
+        return int(passed.detach())
     except (OSError, EOFError) as error:
         raise OSError(
             f"[{_OP}] Expected the process that sent a table to run until it is received, and "
             f"the table to be received once ({error!r})."
         ) from error
-    try:
+
+
+def _receive(passed: Any, is_file: bool, size: int, pinned: bool) -> _core.Region:
+    with _closing(_detach(passed)) as fd:
         return _map(fd, is_file, size, pinned)
-    finally:
-        os.close(fd)
+
+
+def _file_of(disk: _core.OnDisk) -> tuple[Any, ...]:
+    stored, capacity = disk.stored, CacheStats(*disk.stats()).capacity
+    return stored.region, stored.offset, stored.shape, stored.dtype, disk.name, capacity
+
+
+def _on_disk(file: tuple[Any, ...], cache_fd: int) -> _core.Table:
+    region, offset, shape, dtype, name, capacity = file
+    with _closing(cache_fd):
+        stored = _core.Table.in_region(region, offset, shape, dtype, [])
+        return _core.table_on_disk(_OP, stored, name, capacity, cache_fd)
+
+
+def _describe_disk(disk: _core.OnDisk) -> tuple[Any, ...]:
+    path = f"/proc/{os.getpid()}/fd/{disk.cache_fd}"
+    return _reopen_disk, (_file_of(disk), path, _identity(disk.cache_fd, False))
+
+
+def _reopen_disk(file: tuple[Any, ...], path: str, identity: tuple[Any, ...]) -> _core.Table:
+    """If the sender's cache is gone, an empty one of its size takes its place."""
+    return _on_disk(file, _open_same([path], identity, False))
+
+
+def _send_disk(disk: _core.OnDisk) -> tuple[Any, ...]:
+    return _receive_disk, (_file_of(disk), DupFd(disk.cache_fd))
+
+
+def _receive_disk(file: tuple[Any, ...], passed: Any) -> _core.Table:
+    return _on_disk(file, _detach(passed))
 
 
 def register() -> None:
-    """Make regions picklable."""
+    """Make regions picklable, and files with their caches, which arrive as tables of all rows."""
     copyreg.pickle(_core.Region, _describe)
     ForkingPickler.register(_core.Region, _send)
+    copyreg.pickle(_core.OnDisk, _describe_disk)
+    ForkingPickler.register(_core.OnDisk, _send_disk)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hopstore import _arrays, _checks, _core, _gpu, _lending, _sharing
 from hopstore._arrays import ArrayLike
+from hopstore._cache_stats import CacheStats
 from hopstore._numpy import np
 from hopstore.comm import Communicator, allocating, checked_partition, require_comm
 
@@ -40,6 +41,7 @@ class Table:
         self._address = 0
         self._gpu = core.placement.gpu
         self._order: NDArray[np.int64] | None = None  # Of a tiered table, for its copies.
+        self._file = ""  # What errors call the file that it maps.
 
     @classmethod
     @_gpu.retry_when_full
@@ -52,6 +54,8 @@ class Table:
         """
         op = "Table.from_array"
         where = None if device is None else _gpu.placement(op, device)
+        if copy and isinstance(x, Table) and x.cache_stats is not None:
+            return x._copy_from_disk(op, where or x.core.placement)
         stream = _gpu.stream_for(-1 if where is None else where.gpu, x)
         rows = _arrays.to_core(op, "x", x, stream)
         if copy:
@@ -201,6 +205,15 @@ class Table:
         return self._core.rows_on_gpu
 
     @property
+    def cache_stats(self) -> CacheStats | None:
+        """The counters of a table that stays on disk, which its views share; else None."""
+        disk = _core.on_disk(self._core)
+        return None if disk is None else CacheStats(*disk.stats())
+
+    def _copy_from_disk(self, op: str, where: _core.Placement) -> Table:
+        return Table(_core.copy_table(op, self.core, where, _gpu.stream_for(where.gpu)))
+
+    @property
     def partition(self) -> tuple[int, ...]:
         """How many rows each rank owns. A table that is not sharded has one rank."""
         return tuple(end - begin for begin, end in itertools.pairwise(self._core.rank_offsets))
@@ -328,6 +341,7 @@ class Table:
         """Return a view of this rank's rows: a NumPy array, or on a GPU a torch tensor.
 
         The view outlives the table. Writes to a view of a stored dataset never reach its files.
+        That of a table that stays on disk is read-only, and maps the file without the cache.
         """
         own = self.local_range
         return (self if len(own) == len(self) else self.view(slice(own.start, own.stop))).whole()
@@ -373,6 +387,11 @@ class Table:
         return np.array(self.whole(), dtype) if copy else np.asarray(self.whole(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self.cache_stats is not None:
+            raise BufferError(
+                "[dlpack] Expected a writable table, got one that stays on disk. Gather its rows, "
+                "or copy it with Table.from_array."
+            )
         if not self.core.region.writable:
             raise BufferError("[dlpack] Expected a writable table, got one that is read-only.")
         if self._gpu >= 0 and self._lender is not None:
@@ -386,7 +405,8 @@ class Table:
     def __repr__(self) -> str:
         place = "" if self.device == "cpu" else f", device={self.device}"
         tiers = "" if self._core.is_flat else f", rows_on_gpu={self.rows_on_gpu}"
-        return f"Table(shape={self.shape}, dtype={self.dtype}{place}{tiers})"
+        cache = "" if (stats := self.cache_stats) is None else f", cache={stats.nbytes}"
+        return f"Table(shape={self.shape}, dtype={self.dtype}{place}{tiers}{cache})"
 
     def __copy__(self) -> Table:
         twin = Table(self._core)
@@ -395,6 +415,8 @@ class Table:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Table:
         core = self.core
+        if self.cache_stats is not None:
+            return self._copy_from_disk("deepcopy", core.placement)
         if not core.is_flat:
             return self._tiered(self._gpu, self.rows_on_gpu, self._order)
         return Table(_core.Table.copy_of(core.whole(), core.placement, _gpu.stream_for(self._gpu)))
@@ -409,7 +431,9 @@ def map_file(fd: int, *, name: str, offset: int, shape: Sequence[int], dtype: st
     """Map the C-order rows at `offset` in an open file, copy-on-write. Duplicates `fd`."""
     start = _checks.integer("open", f"the offset into {name}", offset)
     extents = _checks.integers("open", f"the shape of {name}", shape)
-    return Table(_core.Table.map_file(fd, name, start, extents, dtype))
+    table = Table(_core.Table.map_file(fd, name, start, extents, dtype))
+    table._file = name
+    return table
 
 
 class ScatterWatch:

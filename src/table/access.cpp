@@ -188,6 +188,11 @@ void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream
 
 void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream,
                     const AccessOptions& options) const {
+  if (TableInternals::disk(*this)) {
+    throw std::invalid_argument(
+        message(kScatter, "Expected a writable table, got one that stays ",
+                "on disk. Open the dataset without a cache to write to it."));
+  }
   if (!std::ranges::all_of(parts(), [](const Part& part) { return part.region->writable(); })) {
     throw std::invalid_argument(
         message(kScatter, "Expected a writable table, got one that borrows a read-only array."));

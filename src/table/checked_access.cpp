@@ -4,6 +4,7 @@
 #include "kernels/cuda/ids.h"
 #include "kernels/cuda/move_rows.h"
 #include "table/internal.h"
+#include "table/on_disk.h"
 
 namespace hopstore {
 namespace {
@@ -26,6 +27,9 @@ void finish_work(std::string_view op, const Table& table, const Stream& stream) 
 }
 
 void gather_checked(const Table& table, std::span<const std::int64_t> ids, const ArrayView& out) {
+  if (const auto disk = TableInternals::disk(table)) {
+    return disk->rows.gather(table.parts()[0].rows, ids, out);
+  }
   cpu::gather(table.view(), table.parts()[0].rows, ids, out);
   for (const auto& [region, rows] : table.parts()) region->note_reads(rows, out.nbytes());
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -9,6 +10,8 @@
 #include "memory/gpu_queue.h"
 
 namespace hopstore {
+
+struct OnDisk;
 
 /// @throws std::invalid_argument if the shape has no dimension.
 void require_rows(std::string_view op, const Shape& shape);
@@ -56,6 +59,12 @@ struct TableInternals {
   /// The view for a `RowFinder`, of a table that GPUs can read.
   /// @throws std::invalid_argument if its rows are not aligned.
   [[nodiscard]] static TableView gpu_view(std::string_view op, const Table& table);
+
+  /// Null unless the table stays on disk.
+  [[nodiscard]] static std::shared_ptr<OnDisk> disk(const Table& table);
+
+  /// The same table, whose gathers go to `disk` if that is not null.
+  [[nodiscard]] static Table with_disk(const Table& table, std::shared_ptr<OnDisk> disk);
 };
 
 }  // namespace hopstore

@@ -27,7 +27,7 @@ void gather_rows(std::string_view op, const Table& table, const std::optional<Ar
                  std::int64_t first, const ArrayView& target, const Stream& stream) {
   const std::int64_t count = target.shape[0];
   const bool by_host = on_two_gpus(table.placement().device, target.device);
-  if (!order && table.is_flat() && !by_host) {
+  if (!order && table.is_flat() && !by_host && !TableInternals::disk(table)) {
     return transfer(op, table.whole().rows(first, first + count), target, stream);
   }
   const std::int64_t step = rows_per_stage(target);

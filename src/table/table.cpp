@@ -54,6 +54,7 @@ struct Table::State {
   Shape shape;
   Placement placement;
   Owners owners;
+  std::shared_ptr<OnDisk> disk;
   // For the GPU's kernels, if the table is not flat. They are at `placement`.
   Array gpu_segments;
   Array gpu_row_map;
@@ -245,6 +246,16 @@ TableView TableInternals::gpu_view(std::string_view op, const Table& table) {
   };
 }
 
+std::shared_ptr<OnDisk> TableInternals::disk(const Table& table) {
+  return table.state_->disk;
+}
+
+Table TableInternals::with_disk(const Table& table, std::shared_ptr<OnDisk> disk) {
+  auto state = std::make_shared<Table::State>(*table.state_);
+  state->disk = std::move(disk);
+  return Table(std::move(state));
+}
+
 TableView Table::view() const {
   if (placement().device.is_gpu()) {
     throw std::invalid_argument(message(
@@ -302,7 +313,8 @@ Table Table::slice(int axis, std::int64_t begin, std::int64_t end) const {
   if (axis == 0) {
     for (std::int64_t& offset : kept.offsets) offset = std::clamp(offset, begin, end) - begin;
   }
-  return from_parts({{parts()[0].region, rows}}).owned_as(std::move(kept));
+  const Table view = from_parts({{parts()[0].region, rows}}).owned_as(std::move(kept));
+  return TableInternals::with_disk(view, state_->disk);
 }
 
 std::uint64_t Table::version() const {

@@ -12,8 +12,10 @@ if(HOPSTORE_GOOGLETEST)
 
   add_executable(hopstore_tests
     convert_test.cpp
+    disk_test.cpp
     draws_test.cpp
     graph_test.cpp
+    ingest_test.cpp
     loader_test.cpp
     memory_test.cpp
     no_gpu_test.cpp
