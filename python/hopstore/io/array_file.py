@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,26 @@ NPY_MAGIC = b"\x93NUMPY"
 
 _TILE_BYTES = 2 << 20
 _RUN_BYTES = 32 << 10  # Of one column at a time, in Fortran order.
+_MAX_HEADER_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class NpyHeader:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_fortran: bool
+    offset: int  # Of the data.
+
+    def require_rows(self, op: str, path: str) -> None:
+        if not self.shape or not all(0 <= extent < 1 << 62 for extent in self.shape):
+            got = list(self.shape)
+            raise ValueError(f"[{op}] {path}: Expected the shape [N] or [N, ...], got {got}.")
+
+    def require_size(self, op: str, path: str, size: int) -> None:
+        expected = self.offset + math.prod(self.shape) * self.dtype.itemsize
+        if size != expected:
+            state = "is incomplete" if size < expected else "goes on after its array"
+            raise ValueError(f"[{op}] {path} {state}: expected {expected} bytes, got {size}.")
 
 
 @dataclass(frozen=True)
@@ -91,21 +111,8 @@ def describe_raw(op: str, path: str, dtype: str, width: int) -> ArrayFile:
 def describe_npy(op: str, path: str, wanted: str | None) -> ArrayFile:
     """`wanted` is the table's dtype, which alone can tell that two bytes are a bfloat16."""
     with open_regular(op, path) as (stream, size):
-        head = stream.read(12)
-        is_first_version = head[6:7] == b"\x01"
-        offset = 10 if is_first_version else 12
-        offset += int.from_bytes(head[8:offset], "little")
-        if size < offset:
-            raise ValueError(f"[{op}] {path} is incomplete: it ends within its .npy header.")
-        if head[6] not in (1, 2, 3):
-            raise ValueError(f"[{op}] {path}: Expected .npy version 1, 2 or 3, got {head[6]}.")
-        stream.seek(8)
-        formats = np.lib.format
-        read = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
-        try:
-            shape, is_fortran, stored = read(stream)
-        except (ValueError, TypeError, LookupError, SyntaxError, TokenError) as error:
-            raise ValueError(f"[{op}] {path}: Expected a .npy header, got: {error}") from None
+        header = read_npy_header(op, path, stream, size)
+    shape, stored = header.shape, header.dtype
     # NumPy saves ml_dtypes' bfloat16 as opaque bytes, and a stored dataset its bits as uint16.
     is_bits = wanted == "bfloat16" and (stored == np.dtype("V2") or stored.name == "uint16")
     dtype = "bfloat16" if is_bits else stored.name
@@ -115,14 +122,35 @@ def describe_npy(op: str, path: str, wanted: str | None) -> ArrayFile:
             f"[{op}] {path}: Expected bools, integers or floats of at most 64 bits, got "
             f"{stored}.{advice}"
         )
-    if not shape or not all(0 <= extent < 1 << 62 for extent in shape):
-        raise ValueError(f"[{op}] {path}: Expected the shape [N] or [N, ...], got {list(shape)}.")
-    expected = offset + math.prod(shape) * stored.itemsize
-    if size != expected:
-        state = "is incomplete" if size < expected else "goes on after its array"
-        raise ValueError(f"[{op}] {path} {state}: expected {expected} bytes, got {size}.")
-    is_fortran = is_fortran and sum(extent > 1 for extent in shape) > 1
-    return ArrayFile(path, shape[0], shape[1:], dtype, offset, not stored.isnative, is_fortran)
+    header.require_rows(op, path)
+    header.require_size(op, path, size)
+    return ArrayFile(
+        path, shape[0], shape[1:], dtype, header.offset, not stored.isnative, header.is_fortran
+    )
+
+
+def read_npy_header(op: str, path: str, stream: IO[bytes], size: int) -> NpyHeader:
+    head = stream.read(12)
+    is_first_version = head[6:7] == b"\x01"
+    offset = 10 if is_first_version else 12
+    offset += int.from_bytes(head[8:offset], "little")
+    if size < offset:
+        raise ValueError(f"[{op}] {path} is incomplete: it ends within its .npy header.")
+    if head[6] not in (1, 2, 3):
+        raise ValueError(f"[{op}] {path}: Expected .npy version 1, 2 or 3, got {head[6]}.")
+    if offset > _MAX_HEADER_BYTES:
+        expected = f"a .npy header of at most {_MAX_HEADER_BYTES:,} bytes"
+        raise ValueError(f"[{op}] {path}: Expected {expected}, got {offset:,}.")
+    stream.seek(8)
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
+    try:
+        shape, is_fortran, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
+        if head[6] == 3 and dtype.names:  # It differs from version 2 in being UTF-8.
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError) as error:
+        raise ValueError(f"[{op}] {path}: Expected a .npy header, got: {error}") from None
+    return NpyHeader(shape, dtype, is_fortran and sum(extent > 1 for extent in shape) > 1, offset)
 
 
 def _cut(whole: range, step: int) -> Iterator[range]:

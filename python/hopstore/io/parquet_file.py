@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -90,8 +90,8 @@ class ParquetFile:
             return self.with_scalars(op)
         if isinstance(kind, pa.FixedSizeListType) or self.rows == 0:
             return replace(self, list_width=getattr(kind, "list_size", 0))
-        with _reading(op, self.path):
-            batches = _open(self.path).iter_batches(1, columns=self.names, use_threads=False)
+        with reading(op, self.path):
+            batches = open_reader(self.path).iter_batches(1, columns=self.names, use_threads=False)
             column = next(batches).column(0)
         self._refuse_nulls(op, self.names[0], column, 0)
         if len(column[0]) == 0:  # A table without columns would leave the other lists unread.
@@ -109,8 +109,8 @@ class ParquetFile:
 
         def read(rows: range, band: range, dtype: str) -> None:
             if not hasattr(local, "reader"):  # It takes time in the number of all columns.
-                with _reading(target.op, self.path):
-                    local.reader = _open(self.path, metadata)
+                with reading(target.op, self.path):
+                    local.reader = open_reader(self.path, metadata)
             names = self.names[band.start : band.stop]
             labels = names * (self.list_width or 1)
             for row, block in self._blocks(target.op, local.reader, rows, names, dtype):
@@ -124,8 +124,8 @@ class ParquetFile:
     def check_nulls(self, op: str, rows: range, *, decode: bool) -> None:
         """Refuse the nulls that statistics tell of, and with `decode` also where there are none."""
         metadata = self._metadata(op)
-        with open_regular(op, self.path) as (stream, _), _reading(op, self.path):
-            reader, schema = _open(self.path, metadata), metadata.schema
+        with open_regular(op, self.path) as (stream, _), reading(op, self.path):
+            reader, schema = open_reader(self.path, metadata), metadata.schema
             leaves = enumerate(map(schema.column, range(metadata.num_columns)))
             nullable = {leaf.path: i for i, leaf in leaves if leaf.max_definition_level > 0}
             counts = [dict(enumerate(group)) for group in null_counts(stream)]
@@ -164,10 +164,10 @@ class ParquetFile:
         # The decoder spends 4 bytes on each value's levels.
         step = min(max(_BATCH_BYTES // (width * max(npy.item_size(dtype), 4)), 1), _BATCH_ROWS)
         numbers = [group for group, _, _ in groups]
-        with _reading(op, self.path):
+        with reading(op, self.path):
             batches = reader.iter_batches(step, numbers, columns=names, use_threads=False)
         while row < rows.stop:
-            with _reading(op, self.path):
+            with reading(op, self.path):
                 batch = next(batches)
             first, row = max(row, rows.start), row + len(batch)
             if first >= row:
@@ -232,26 +232,39 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:8])) + more or "none"
 
 
+def require_footer(op: str, path: str, stream: IO[bytes], size: int) -> None:
+    head = stream.read(4)
+    stream.seek(max(size - 4, 0))
+    if head not in (b"PAR1"[:size], b"PARE"):
+        raise ValueError(f"[{op}] {path}: Expected a Parquet file, got one that starts {head!r}.")
+    if size < 12 or stream.read() != head:
+        raise ValueError(f"[{op}] {path} is incomplete: it lacks Parquet's footer.")
+
+
+def group_rows(metadata: pq.FileMetaData) -> tuple[int, ...]:
+    groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+    if min(groups, default=0) < 0 or sum(groups) != metadata.num_rows:
+        raise ValueError(f"Its row groups have {sum(groups)} of {metadata.num_rows} rows.")
+    return groups
+
+
+def decoder_bytes(chunk: float) -> int:
+    """What reading a column holds, in a row group where it has `chunk` bytes of values."""
+    # A page as stored and unpacked, and a dictionary likewise.
+    return min(int(3 * chunk), 4 * _PAGE_BYTES) + _BUFFER_BYTES
+
+
 def _describe(op: str, path: str) -> tuple[pq.FileMetaData, ParquetFile]:
     with open_regular(op, path) as (stream, size):
-        head = stream.read(4)
-        stream.seek(max(size - 4, 0))
-        if head not in (b"PAR1"[:size], b"PARE"):
-            raise ValueError(
-                f"[{op}] {path}: Expected a Parquet file, got one that starts {head!r}."
-            )
-        if size < 12 or stream.read() != head:
-            raise ValueError(f"[{op}] {path} is incomplete: it lacks Parquet's footer.")
-    with _reading(op, path):
-        reader = _open(path)
+        require_footer(op, path, stream, size)
+    with reading(op, path):
+        reader = open_reader(path)
         metadata, schema = reader.metadata, reader.schema_arrow
-        groups = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-        if min(groups, default=0) < 0 or sum(groups) != metadata.num_rows:
-            raise ValueError(f"Its row groups have {sum(groups)} of {metadata.num_rows} rows.")
+        groups = group_rows(metadata)
         return metadata, ParquetFile(path, groups, tuple(schema.names), tuple(schema.types))
 
 
-def _open(path: str, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
+def open_reader(path: str, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     file = pa.OSFile(os.fspath(Path(path).absolute()))  # pyarrow would take a name for a URL too.
     return pq.ParquetFile(
         file,
@@ -263,7 +276,7 @@ def _open(path: str, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
 
 
 @contextmanager
-def _reading(op: str, path: str) -> Iterator[None]:
+def reading(op: str, path: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -280,9 +293,7 @@ def _bands(dtypes: Sequence[str], rows: int, memory: int) -> Iterator[range]:
     start = 0
     for dtype, run in itertools.groupby(dtypes):
         count = len(list(run))
-        chunk = rows * max(npy.item_size(dtype), 4)
-        # A page as stored and unpacked, and a dictionary likewise.
-        cost = min(3 * chunk, 4 * _PAGE_BYTES) + _BUFFER_BYTES
+        cost = decoder_bytes(rows * max(npy.item_size(dtype), 4))
         most = min(max((memory - 3 * _BATCH_BYTES) // cost, 1), _MAX_BAND)
         parts = -(-count // most)
         for i in range(parts):

@@ -30,7 +30,7 @@ class SchemaSheet(TypedSheet):
     """Has the fields of a schema as its columns, but for where pandas' index goes."""
 
     def __init__(
-        self, path: Path, schema: pa.Schema, role: Role, description: str, total: int | None
+        self, path: Path, schema: pa.Schema, role: Role, description: str, total: int
     ) -> None:
         if not schema.names:
             raise input_error(path, "Expected at least one column, got none.")
@@ -80,10 +80,6 @@ class SchemaSheet(TypedSheet):
         for arrays in self._fields(fields):
             yield self._rows(positions, fields, arrays, start)
             start += len(arrays[0])
-        for name, source in (self._shown[each] for each in positions):
-            if isinstance(source, range) and start and len(source) != start:
-                problem = f"Expected the {len(source):,} rows of its index {name!r}, got {start:,}."
-                raise input_error(self.columns.path, problem)
 
     def _fields_of(self, positions: Sequence[int]) -> list[int]:
         sources = (self._shown[each][1] for each in positions)
@@ -123,9 +119,7 @@ def pieces(arrays: list[pa.Array]) -> Iterator[list[pa.Array]]:
         yield [each[start : start + step] for each in arrays]
 
 
-def _arrange(
-    schema: pa.Schema, role: Role, total: int | None
-) -> tuple[list[_Column], list[_Column]]:
+def _arrange(schema: pa.Schema, role: Role, total: int) -> tuple[list[_Column], list[_Column]]:
     """The columns to show, and those that are read only if asked for by name.
 
     pandas stores its index last. Where that holds ids, it goes first, as in `to_csv`.
@@ -153,7 +147,7 @@ def _arrange(
     return own, unnamed
 
 
-def _index(schema: pa.Schema, total: int | None) -> list[_Column]:
+def _index(schema: pa.Schema, total: int) -> list[_Column]:
     levels: list[_Column] = [
         (name, i) for i, name in enumerate(schema.names) if name.startswith("__index_level_")
     ]
@@ -163,7 +157,7 @@ def _index(schema: pa.Schema, total: int | None) -> list[_Column]:
                 numbers = range(each["start"], each["stop"], each["step"])
                 np.array([numbers.start, numbers.stop, numbers.step], np.int64)
                 name = "__index_level_0__" if each["name"] is None else str(each["name"])
-                if total in (None, len(numbers)) and name not in schema.names:
+                if total == len(numbers) and name not in schema.names:
                     levels.append((name, numbers))
             elif (field := schema.get_field_index(each)) >= 0 and (each, field) not in levels:
                 levels.append((each, field))

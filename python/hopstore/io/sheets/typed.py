@@ -18,9 +18,9 @@ _Batch = TypeVar("_Batch", bound=Sized)
 
 
 class TypedSheet(Sheet):
-    """Counts what `_read` yields. `total` is the number of rows, if that is known."""
+    """Counts what `_read` yields. `total` is the number of rows that the file declares."""
 
-    def __init__(self, columns: Columns, description: str, total: int | None) -> None:
+    def __init__(self, columns: Columns, description: str, total: int) -> None:
         self.columns = columns
         self._description = description
         self._total = total
@@ -101,9 +101,8 @@ def column_of(values: NDArray[Any]) -> pa.Array:
     elif flat.dtype.kind == "M" and flat.dtype.str[3:] not in ("[s]", "[ms]", "[us]", "[ns]"):
         flat = flat.astype("datetime64[us]")
     # Arrow would end a string at its first NUL, and so merge ids.
-    column = pa.array(flat.tolist(), pa.large_string()) if flat.dtype.kind == "U" else None
-    column = pa.array(flat.tolist(), pa.large_binary()) if flat.dtype.kind == "S" else column
-    column = pa.array(flat) if column is None else column
+    text = {"U": pa.large_string(), "S": pa.large_binary()}.get(flat.dtype.kind)
+    column = pa.array(flat) if text is None else pa.array(flat.tolist(), text)
     for extent in reversed(values.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, extent)
     return column
