@@ -163,5 +163,5 @@ def test_an_import_stays_within_its_memory(tmp_path):
     done = subprocess.run([sys.executable, "-c", code, *flags], capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert "12,000,000 read, 11,900,000 repeated" in done.stdout
+    assert f"12,000,000 read, {12_000_000 - len(np.unique(ends, axis=0)):,} repeated" in done.stdout
     assert int(done.stdout.split()[-1]) <= 256 << 10

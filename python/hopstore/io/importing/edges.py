@@ -105,13 +105,13 @@ class EdgeImport:
         plan, clock, report = self.plan, self._clock, self._shop.report
         require_two_columns(sheet, "a source and a destination", "--delimiter")
         self._declare(sheet)
-        named = [plan.src, plan.dst, plan.weight, clock and clock.column]
-        sheet.settle_header(
+        named = [plan.src, plan.dst, plan.weight, clock.column if clock else None]
+        self.parts.settle_header(
+            sheet,
             named + names_in(plan.edge_features),
             [guess(sheet, plan.src, "--src", 0), guess(sheet, plan.dst, "--dst", 1)],
             lambda value: sheet.mentions(value) or any(n.knows([value])[0] for n in self._ends),
         )
-        self.parts.inherit_names(sheet)
         columns = sheet.columns
         weight = [columns.find(self._weight, "--weight")] if self._weight else []
         time = [columns.find(clock.column, "--time")] if clock else []

@@ -86,12 +86,12 @@ class FeatureImport:
         """Settle the header, and return the column of ids, if there is one."""
         given = self._plan.features_id
         if sheet is not self._settled:
-            sheet.settle_header(
+            self._parts.settle_header(
+                sheet,
                 [given, *names_in(self._plan.feature_columns)],
                 [guess(sheet, given, "--features-id", 0)] if given != "" else [],
                 lambda value: bool(numbering.knows([value])[0]) or mentioned(value),
             )
-            self._parts.inherit_names(sheet)
             self._settled = sheet
         if sheet.matrix is not None or given == "":
             return []

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from hopstore._sizes import show_size
@@ -89,8 +90,8 @@ def _import(plan: Plan, shop: Workshop, fractional: set[str]) -> Manifest:
         )
 
     for node_type in nodes:
-        tops = [e.parts.first for e in edges if node_type.plan.name in e.plan.type[::2]]
-        node_type.read(lambda value, tops=tops: any(t and t.mentions(value) for t in tops))  # type: ignore[misc]
+        touching = [each for each in edges if node_type.plan.name in each.plan.type[::2]]
+        node_type.read(partial(_is_mentioned, touching))
     for edge_type in edges:
         edge_type.declare()
     for node_type in nodes:
@@ -104,6 +105,10 @@ def _import(plan: Plan, shop: Workshop, fractional: set[str]) -> Manifest:
     unit = _time_unit([each for each in clocks if each.place])
     node_types = [each.write("nodes" if len(nodes) == 1 else each.plan.name) for each in nodes]
     return Manifest(node_types, [kind for each in edges for kind in each.write()], unit)
+
+
+def _is_mentioned(edges: list[EdgeImport], value: str) -> bool:
+    return any(each.parts.first and each.parts.first.mentions(value) for each in edges)
 
 
 def _time_unit(clocks: list[Clock]) -> str | None:
@@ -131,11 +136,11 @@ def _check(plan: Plan) -> None:
     memory = _LEAST_MEMORY if plan.memory is None else plan.memory
     require(memory >= _LEAST_MEMORY, "--memory to be 1 MiB or more", f"{memory} bytes")
     require(plan.edges, "at least one edge type", "none")
-    for time in (each.time for each in (*plan.nodes, *plan.edges) if each.time):
+    for time in filter(None, [n.time for n in plan.nodes] + [e.time for e in plan.edges]):
         require(time.unit in (None, *UNITS), f"--time-unit to be in {UNITS}", repr(time.unit))
     for nodes in plan.nodes:
         of_files = {"--id": nodes.id, "--label": nodes.label, "--targets": nodes.targets}
-        of_files["--node-time"] = nodes.time and nodes.time.column
+        of_files["--node-time"] = nodes.time.column if nodes.time else None
         of_files["--feature-columns"] = None if nodes.features else nodes.feature_columns
         for flag, column in of_files.items():
             require(column is None or nodes.files, f"--nodes along with {flag}", "no node file")

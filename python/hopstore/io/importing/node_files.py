@@ -73,12 +73,17 @@ class NodeFiles:
                 sheet.columns.path, f"Expected a node a row, got {got}. Use --features."
             )
         own_features = None if plan.features else plan.feature_columns
-        sheet.settle_header(
-            [plan.id, plan.label, clock and clock.column, *names_in(own_features, plan.targets)],
+        self._parts.settle_header(
+            sheet,
+            [
+                plan.id,
+                plan.label,
+                clock.column if clock else None,
+                *names_in(own_features, plan.targets),
+            ],
             [guess(sheet, plan.id, "--id", 0)],
             mentioned,
         )
-        self._parts.inherit_names(sheet)
         columns = sheet.columns
         label = self._label_column(columns)
         targets = columns.find_all(plan.targets or "", "--targets")

@@ -34,7 +34,7 @@ def is_numeric(values: pa.Array) -> bool:
             kind = kind.value_type
         return _is_number_type(kind)
     with suppress(pa.ArrowInvalid):
-        return values[:64].cast(pa.float32()).null_count < len(values[:64])
+        return bool(values[:64].cast(pa.float32()).null_count < len(values[:64]))
     values = values.drop_null()
     numbers = int(matches(values, f"{_NUMBER_LIKE}|{_TRUE}|{_FALSE}").sum())
     return numbers > 0 and 2 * numbers >= len(values) - int(matches(values, MISSING).sum())

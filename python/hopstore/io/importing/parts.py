@@ -1,6 +1,6 @@
 """Reads the files of one role one after another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -44,10 +44,25 @@ class Parts:
             sheet = next(self._sheets, None)
         self._end()
 
-    def inherit_names(self, sheet: Sheet) -> None:
-        """Name the columns of a later file without a header, as `split` cuts them."""
-        first = self._first_columns = self._first_columns or sheet.columns
-        if sheet.columns.names is None and sheet.columns.width == first.width:
+    def settle_header(
+        self,
+        sheet: Sheet,
+        wanted: Sequence[str | None],
+        id_columns: Sequence[int],
+        is_known_id: Callable[[str], bool],
+        *,
+        presume: bool | None = None,
+    ) -> None:
+        """`Sheet.settle_header`, where a later file may repeat the first's header, or lack it."""
+        first = self._first_columns
+        if first is not None and presume is None and sheet.columns.unit == "line":
+            names = {name.casefold() for name in first.names or []}
+            if any({field.casefold() for field in row} == names for row in sheet.sample[:1]):
+                presume = True
+        sheet.settle_header(wanted, id_columns, is_known_id, presume=presume)
+        if first is None:
+            self._first_columns = sheet.columns
+        elif sheet.columns.names is None and sheet.columns.width == first.width:
             sheet.columns = replace(sheet.columns, names=first.names)
 
     def batches(self, sheet: Sheet, wanted: Wanted) -> Iterator[Rows]:

@@ -51,8 +51,7 @@ class SplitImport:
         # The first row is data if either half of it is: a header names no split and no node.
         is_data = not sample or sample[0][name_column].lower() in SPLIT_OF
         is_data = is_data or bool(numbering.knows([sample[0][others[0]]])[0])
-        sheet.settle_header([], others[:1], lambda _: is_data, presume=not is_data)
-        self._parts.inherit_names(sheet)
+        self._parts.settle_header(sheet, [], others[:1], lambda _: is_data, presume=not is_data)
 
         def holds_ids(position: int) -> bool:
             return bool(numbering.knows([row[position] for row in sheet.sample]).any())

@@ -79,12 +79,13 @@ class Clock:
         else:
             parts = None
         if self._unit == "ns":
-            return numbers // 1000
+            return np.asarray(numbers // 1000)
         scale = _MICROSECONDS[self._unit or "us"]
         if scale > 1 and not (fits := np.abs(numbers // 2) < (1 << 62) // scale - 1).all():
             expected = f"a time in {self._unit} whose microseconds fit 64 bits"
             raise rows.error(int(fits.argmin()), position, expected, "--time-unit sets the unit.")
-        return numbers * scale + (0 if parts is None else np.rint(parts * scale).astype(np.int64))
+        rest = 0 if parts is None else np.rint(parts * scale).astype(np.int64)
+        return np.asarray(numbers * scale + rest)
 
     def _dates(self, rows: Rows, position: int) -> NDArray[np.int64]:
         text = rows.text(position)

@@ -72,11 +72,10 @@ def add_sorted(
     times: NDArray[np.int64] | None = None,
     payload: NDArray[np.uint8] | None = None,
 ) -> None:
-    sorter.add(
-        *(view(np.ascontiguousarray(end, np.uint32)) for end in ends),
-        times=view(np.empty(0, np.int64) if times is None else np.ascontiguousarray(times)),
-        payload=view(np.empty(0, np.uint8) if payload is None else payload),
-    )
+    sources, destinations = (view(np.ascontiguousarray(end, np.uint32)) for end in ends)
+    times = np.empty(0, np.int64) if times is None else np.ascontiguousarray(times)
+    payload = np.empty(0, np.uint8) if payload is None else payload
+    sorter.add(sources, destinations, view(times), view(payload))
 
 
 def as_bytes(rows: NDArray[Any]) -> NDArray[np.uint8]:
