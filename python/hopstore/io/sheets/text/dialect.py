@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hopstore.io.sheets.rows import NUMBER, input_error, is_number, show
+from hopstore.io.sheets.sheet import ReadOptions
 
 WHITESPACE = " "
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
@@ -15,6 +16,7 @@ _NAMES = {",": "comma", "\t": "tab", ";": "semicolon", WHITESPACE: "whitespace"}
 # NetworkX ends each edge with a Python dict, whose commas and spaces separate nothing.
 DICT = r"\{(?:['\"0-9][^\n]*)?\}[ \t]*$"
 _BEFORE_DICT = re.compile(rf"(?:([\t,;|]) *| ){DICT}")
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?")
 _TWO_NUMBERS = re.compile(rf"\s*{NUMBER} +{NUMBER}(\s|$)")
 
 
@@ -79,7 +81,7 @@ class Dialect:
         return re.compile(rf"({quoted}|[^{self.mark}]*)(?:{self.mark}|\n\Z)")
 
     def split(self, row: str) -> list[str]:
-        """The fields of one row. For samples and error messages; Arrow parses the rest."""
+        """The fields of one row. For titles and comments, whose quotes may be out of order."""
         fields = [each.strip(" \t\n") for each in self._token.findall(row.rstrip("\n") + "\n")]
         return [
             each[1:-1].replace('""', '"').strip() if each[:1] == each[-1:] == '"' else each
@@ -87,9 +89,13 @@ class Dialect:
         ]
 
 
+def _ends_in_brace(line: str) -> bool:
+    return line.rstrip().endswith("}")
+
+
 def _networkx_dialect(path: Path, lines: list[str], flag: str) -> Dialect | None:
     """The dialect of lines that mostly end in a dict: what precedes that is the delimiter."""
-    found = [each for line in lines if (each := _BEFORE_DICT.search(line))]
+    found = [each for line in lines if _ends_in_brace(line) and (each := _BEFORE_DICT.search(line))]
     if 2 * len(found) < len(lines):
         return None
     if found[0][1]:
@@ -107,19 +113,33 @@ def _networkx_dialect(path: Path, lines: list[str], flag: str) -> Dialect | None
     return dialect
 
 
-def detect_dialect(path: Path, lines: list[str], flag: str) -> Dialect:
+def _has_only_decimal_commas(lines: list[str]) -> bool:
+    """Whether whitespace makes a table of `lines` in which every comma is inside a number."""
+    if len({len(line.split()) for line in lines}) > 1:
+        return False
+    words = (word for line in lines for word in line.split() if "," in word)
+    return all(map(_DECIMAL_COMMA.fullmatch, words))
+
+
+def detect_dialect(path: Path, lines: list[str], options: ReadOptions) -> Dialect:
     """Tells the delimiter from lines that are neither blank nor comments.
 
     A delimiter that most lines have is chosen even if their widths differ: the reader then
     reports the ragged row, where falling back to whitespace could misread all of them.
     """
+    flag = f"--{options.flag('delimiter')}"
     if dialect := _networkx_dialect(path, lines, flag):
         return dialect
     lines = re.sub(QUOTED, "q", "\n".join(lines)).split("\n")
     body = lines[1:] or lines
     marks = [mark for mark in "\t;," if 2 * sum(mark in line for line in lines) >= len(lines)]
+    if options.decimal == "," and "," in marks and len(marks) > 1:
+        marks.remove(",")
     if not marks:
-        return Dialect(WHITESPACE)
+        is_piped = all("|" in line for line in lines) and (
+            any(len(line.split()) == 1 for line in lines) or all(" | " in line for line in lines)
+        )
+        return Dialect("|" if is_piped else WHITESPACE)
 
     def agreement(mark: str) -> int:
         return Counter(line.count(mark) for line in lines).most_common(1)[0][1]
@@ -147,4 +167,16 @@ def detect_dialect(path: Path, lines: list[str], flag: str) -> Dialect:
             return Dialect(WHITESPACE)
         if most < len(lines) and all(is_number(word) for line in body for word in line.split()):
             return Dialect(WHITESPACE)
+    if marks[0] == "," and _has_only_decimal_commas(lines):
+        is_wide = len(lines[0].split()) > 1
+        if options.decimal == "," and (is_wide or options.role == "features"):
+            return Dialect(WHITESPACE)
+        if is_wide and (most < len(lines) or all(line.count(",") > 1 for line in lines)):
+            return Dialect(WHITESPACE)
+        if is_wide and options.decimal is None:
+            problem = (
+                f"Expected one delimiter, got {show(lines[0])}, whose comma may be a decimal one. "
+                f"Pass {flag} comma or {flag} whitespace."
+            )
+            raise input_error(path, problem)
     return Dialect(marks[0])

@@ -9,11 +9,13 @@ _COLUMN_NAME = re.compile(
     r"(src|dst|source|target|dest|destination|from|to|head|tail|node|vertex|user|item|name|id"
     r"|label|class|category|type|split|set|weight|time|timestamp|index)(node)?(id)?[12ab]?"
 )
+_MOST_COLUMNS = 2000  # More would add time, and no evidence.
 _ID_NAME = re.compile(r"(.*[ _.:-])?(id|Id|ID)|.*[a-z](Id|ID)")
 
 
 def has_column_names(row: Sequence[str]) -> bool:
     """Whether a row is made of the words that people give to columns."""
+    row = row[:_MOST_COLUMNS]
     count = sum(bool(_COLUMN_NAME.fullmatch(re.sub(r"[\W_]", "", each.lower()))) for each in row)
     return count >= min(2, len(row)) or bool(_ID_NAME.fullmatch(row[0]))
 
@@ -25,6 +27,10 @@ def is_header(
     is_known_id: Callable[[str], bool],
 ) -> bool | None:
     """Whether `first` is a header above the rows `below`; None if the evidence cannot tell."""
+    if len(first) > _MOST_COLUMNS:
+        kept = sorted({*range(_MOST_COLUMNS), *id_columns, len(first) - 1})
+        first, *below = ([row[i] for i in kept] for row in (first, *below))
+        id_columns = [kept.index(i) for i in id_columns]
     columns = list(zip(*below, strict=True)) if below else [()] * len(first)
     above_numbers = [
         value for value, column in zip(first, columns, strict=True) if _mostly_numbers(column)
@@ -48,13 +54,20 @@ def is_header(
     if not (named and words) and any(map(is_known_id, ids)):
         return None if named else False
     if named:
-        return None if any(_is_patterned(first[i], columns[i]) for i in id_columns) else True
+        return None if any(is_patterned(first[i], columns[i]) for i in id_columns) else True
     if words:
         return None if numbers else True
     recurs = any(value and value in column for value, column in zip(first, columns, strict=True))
-    if recurs or all(_is_patterned(first[i], columns[i]) for i in id_columns):
+    if recurs or all(is_patterned(first[i], columns[i]) for i in id_columns):
         return False
     return None
+
+
+def counts_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether `first` is the 0, 1, 2, ... that pandas writes above a bare array of floats."""
+    if not below or any(value != str(i) for i, value in enumerate(first)):
+        return False
+    return not any(value.lstrip("-").isdigit() for row in below for value in row)
 
 
 def _mostly_numbers(column: Sequence[str]) -> bool:
@@ -62,7 +75,7 @@ def _mostly_numbers(column: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, values)) > len(values)
 
 
-def _is_patterned(value: str, column: Sequence[str]) -> bool:
+def is_patterned(value: str, column: Sequence[str]) -> bool:
     """Whether `value` differs from another only in its digits, as user7 does from user12."""
     pattern = re.sub(r"\d+", "0", value)
     return "0" in pattern and any(re.sub(r"\d+", "0", other) == pattern for other in column)
