@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from workload import GATHERED_ROWS
+
 # Page faults dominate the peers' gathers. These settings keep their memory and give it huge pages.
 TUNED = {
     "THP_MEM_ALLOC_ENABLE": "1",
@@ -15,6 +17,8 @@ TUNED = {
 WORKERS: dict[str, tuple[str, dict[str, str]]] = {
     "hopstore": ("hopstore", {}),
     "small pages": ("hopstore", {"HOPSTORE_HUGE_PAGES": "0"}),
+    "disk": ("disk", {}),
+    "disk, buffered": ("disk", {"HOPSTORE_DIRECT_IO": "0"}),
     "pyg": ("pyg", {}),
     "pyg tuned": ("pyg", TUNED),
     "dgl": ("dgl", {}),
@@ -76,6 +80,36 @@ def _way(title: str, way: str, target: float, variants: Sequence[str] = ()) -> S
             Ratio("hopstore", ["pyg-lib"], target),
             *(Ratio(f"hopstore, {v}", ["pyg-lib"], target) for v in variants),
             Ratio("hopstore", ["pyg-lib, tuned"]),
+        ],
+    )
+
+
+def _cold_gather(count: int) -> Section:
+    """Return the section for a gather of `count` rows that only the disk has."""
+    size = {"count": count}
+    tuned = {
+        "memmap, sorted ids": Entry("disk", "memmap", {**size, "sort": True}),
+        "memmap, sorted ids, MADV_RANDOM": Entry(
+            "disk", "memmap", {**size, "sort": True, "random": True}
+        ),
+    }
+    return Section(
+        f"Gather of {count:,} random 400-byte rows from disk, with cold caches, 2 cores",
+        "ms",
+        is_rate=False,
+        rounds=7,
+        entries={
+            "hopstore": Entry("disk", "gather", {**size, "threads": 2}),
+            "hopstore, 1 thread": Entry("disk", "gather", {**size, "threads": 1}),
+            "hopstore, no direct reads": Entry("disk, buffered", "gather", {**size, "threads": 2}),
+            "memmap": Entry("disk", "memmap", size),
+            **tuned,
+        },
+        ratios=[
+            Ratio("hopstore", ["memmap"], 3),
+            Ratio("hopstore", list(tuned)),
+            Ratio("hopstore, 1 thread", ["memmap"]),
+            Ratio("hopstore, no direct reads", ["memmap"]),
         ],
     )
 
@@ -161,6 +195,19 @@ SECTIONS = {
             Ratio("hopstore", ["NumPy", "NumPy, reused output"], 1),
             Ratio("hopstore, no huge pages", ["memcpy"]),
         ],
+    ),
+    "disk": _cold_gather(GATHERED_ROWS),
+    "disk-small": _cold_gather(4000),
+    "disk-hits": Section(
+        "Rows of sampled batches that a cache of a tenth of the table has",
+        "%",
+        is_rate=True,
+        rounds=9,
+        entries={
+            "hopstore": Entry("disk", "hit_rate"),
+            "as many rows, chosen ahead by degree": Entry("disk", "fixed_hit_rate"),
+        },
+        ratios=[],
     ),
     "load-pyg": Section(
         "Whole batches with x and y against PyG, 2 cores",

@@ -19,7 +19,9 @@ from turns import take_turns
 
 def start_worker(name: str, peers: Path) -> subprocess.Popen[str]:
     library, variables = WORKERS[name]
-    python = sys.executable if library == "hopstore" else peers / library / "bin" / "python"
+    python = (
+        sys.executable if library in ("hopstore", "disk") else peers / library / "bin" / "python"
+    )
     return subprocess.Popen(
         [python, Path(__file__).with_name("worker.py"), library],
         env={**os.environ, "DGLBACKEND": "pytorch", "PYTHONWARNINGS": "ignore", **variables},

@@ -13,7 +13,7 @@ namespace {
 
 // A request costs about what this many more bytes do, so rows that are no further apart share one.
 constexpr std::int64_t kRequestBytes = 16 << 10;
-constexpr std::int64_t kLongestRead = 1 << 20;
+constexpr std::int64_t kLongestRead = 512 << 10;  // A longer one leaves the level 2 cache.
 
 // The bounds of a parallel task. The upper one is how soon a loader that is stopped notices.
 constexpr std::int64_t kLeastTaskBytes = 2 << 20;
