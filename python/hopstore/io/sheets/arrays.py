@@ -92,6 +92,9 @@ class _OnDemand(dict[int, pa.Array]):
     def __missing__(self, position: int) -> pa.Array:
         return self._make(position)
 
+    def get(self, position: int, default: Any = None) -> pa.Array:
+        return self[position]
+
 
 def _has_an_edge_a_column(array: NpyArray, options: ReadOptions) -> bool:
     shape = array.shape

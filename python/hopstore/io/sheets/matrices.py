@@ -41,7 +41,7 @@ class EntrySheet(TypedSheet):
             problem = f"Expected a matrix's arrays to be equally long, got {list(lengths)}."
             raise input_error(path, problem)
         self.matrix = (int(shape[0]), int(shape[1]))
-        names = _NAMES[: len(dtypes)]
+        names = ("i", "j", "value")[: len(dtypes)]  # "row" would be taken for an index.
         super().__init__(Columns(path, len(names), names, "entry"), description, lengths[0])
 
     @abstractmethod

@@ -9,6 +9,7 @@ from hopstore.io.sheets.arrays import ArraySheet
 from hopstore.io.sheets.arrow import ArrowSheet
 from hopstore.io.sheets.finding import expand, without_key
 from hopstore.io.sheets.json_lists import JsonLists
+from hopstore.io.sheets.matrix_market import is_matrix_market, open_matrix_market
 from hopstore.io.sheets.npy_array import NpyArray
 from hopstore.io.sheets.parquet import ParquetSheet
 from hopstore.io.sheets.rows import input_error
@@ -95,6 +96,8 @@ def _open_text(stream: ByteStream, top: bytes, options: ReadOptions) -> Sheet:
     for mark, got in _REFUSED.items():
         if re.match(mark, top, re.DOTALL):
             raise input_error(stream.path, f"Expected a table or an array, got {got}.")
+    if is_matrix_market(top):
+        return open_matrix_market(stream, options)
     is_delimited = options.delimiter is not None or options.skip is not None
     if not is_delimited and _JSON.match(top.decode(wide_encoding(top) or "utf-8", "ignore")):
         return JsonLists(stream, options)

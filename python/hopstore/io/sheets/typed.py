@@ -103,6 +103,8 @@ def column_of(values: NDArray[Any]) -> pa.Array:
     # Arrow would end a string at its first NUL, and so merge ids.
     text = {"U": pa.large_string(), "S": pa.large_binary()}.get(flat.dtype.kind)
     column = pa.array(flat) if text is None else pa.array(flat.tolist(), text)
+    if text is not None:  # NumPy takes any four bytes for a character.
+        column.validate(full=True)
     for extent in reversed(values.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, extent)
     return column
