@@ -37,6 +37,7 @@ def with_column(values):
             "us",
         ),
         (["01/02/2020"], ["--time-format", "%d/%m/%Y"], [microseconds(2020, 2, 1)], "us"),
+        (["2024.10"], ["--time-format", "%Y.%m"], [microseconds(2024, 10, 1)], "us"),
         (["20200201"], ["--time-format", "%Y%m%d"], [microseconds(2020, 2, 1)], "us"),
     ],
 )

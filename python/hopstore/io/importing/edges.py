@@ -121,7 +121,8 @@ class EdgeImport:
         else:
             ends = edge_columns(columns, plan.src, plan.dst, report.warn, weight + time + features)
 
-        for rows in self.parts.batches(sheet, Wanted(ends, weight + time, features)):
+        exact = ends + time if clock and clock.needs_spelling else ends
+        for rows in self.parts.batches(sheet, Wanted(exact, weight + time, features)):
             sources, destinations = self._number(rows, ends, is_matrix=sheet.matrix is not None)
             block = self._features.read(rows, features) if features else None
             values = Values(

@@ -95,7 +95,8 @@ class NodeFiles:
 
         largest: NDArray[Any] = np.zeros(1)
         start = self.count
-        for rows in self._parts.batches(sheet, Wanted(ids + label, time + targets, features)):
+        exact = ids + label + (time if clock and clock.needs_spelling else [])
+        for rows in self._parts.batches(sheet, Wanted(exact, time + targets, features)):
             if ids:
                 self._once.check_codes(rows, ids[0], numbering.number(rows, ids, add=True)[0])
                 self._watch_order(rows, ids[0])

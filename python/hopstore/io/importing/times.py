@@ -48,6 +48,11 @@ class Clock:
         return bool(self._unit or self._has_dates)
 
     @property
+    def needs_spelling(self) -> bool:
+        """Whether 2024.10 differs from 2024.1."""
+        return self._format is not None
+
+    @property
     def meaning(self) -> str:
         if not self.is_microseconds:
             return "time"

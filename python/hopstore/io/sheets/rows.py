@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -122,7 +122,7 @@ class Rows:
     """A batch: the values of some columns by position, and the line of each row."""
 
     columns: Columns
-    values: dict[int, pa.Array]
+    values: Mapping[int, pa.Array]
     lines: NDArray[np.int64] | range
     block: NDArray[Any] | None = None  # [rows, columns] All of `Wanted.block`, as numbers.
 
