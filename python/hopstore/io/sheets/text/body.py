@@ -16,6 +16,8 @@ from hopstore.io.sheets.text.plain import PlainParser
 from hopstore.io.sheets.text.records import Cut, Cutter, Records, content_of
 from hopstore.io.sheets.text.shape import Shape
 
+_PIECES = 4
+
 
 class Body:
     """The rows that `source` has left. `note` sees the comments and blank rows among them."""
@@ -44,26 +46,26 @@ class Body:
         may_be_plain = not (self._shape.trailing or cutter.dialect.drops_dicts)
 
         def plain(text: NDArray[np.uint8], lines: int | NDArray[np.int64]) -> Rows | None:
-            if not may_be_plain or cutter.is_in_quotes:
+            if not may_be_plain:
                 return None
             return parser.parse(text, lines, allow_points=self.decimals.mark == ".")
 
-        def parse(records: Records, *, try_plain: bool) -> Rows:
-            rows = plain(content_of(records.text), records.lines) if try_plain else None
-            return rows or self._general(records, columns, wanted, numeric)
+        def parse(records: Records) -> Iterator[Rows]:
+            # Fields take many times the memory of their text, so a block is split first.
+            for piece in records.pieces(-(-blocks.BLOCK_BYTES // _PIECES)):
+                rows = plain(content_of(piece.text), piece.lines)
+                yield rows or self._general(piece, columns, wanted, numeric)
 
-        for records in top.pieces(blocks.BLOCK_BYTES):
-            yield parse(records, try_plain=True)
+        yield from parse(top)
         while len(block := source.read()):
-            if rows := plain(block, source.line):
+            if not cutter.is_in_quotes and (rows := plain(block, source.line)):
                 source.line += len(rows)
                 yield rows
                 continue
             line = source.line
             cut = cutter.cut(source.clean(block), line)
             self._note(cut)
-            if len(cut.rows):
-                yield parse(cut.rows, try_plain=len(cut.comments) + len(cut.blanks) > 0)
+            yield from parse(cut.rows)
         cutter.finish()
 
     def _survey(self, top: Records, numeric: list[int], numbers: Sequence[int]) -> list[int]:

@@ -42,7 +42,7 @@ class PlainParser:
             if _core.parse_plain(
                 view, self._delimiter, layout.kinds, _view(integers), _view(reals)
             ):
-                self._layouts.sort(key=lambda each: each is not layout)  # noqa: B023
+                self._layouts.sort(key=lambda each: each is not layout)
                 values = {i: pa.array(layout.column(i, integers, reals)) for i in self._singles}
                 block = layout.block(self._block, integers, reals) if len(self._block) else None
                 return Rows(self._columns, values, places, block)

@@ -69,12 +69,18 @@ class Cut(NamedTuple):
 
 
 class Cutter:
-    """Takes a file's blocks in order, and holds back a record whose quote is still open."""
+    """Takes a file's blocks in order, and holds back a record whose quote is still open.
 
-    def __init__(self, path: Path, dialect: Dialect, *, comments: bool) -> None:
+    With `empty_rows`, a line such as `,,` or `""` is a row, and not blank.
+    """
+
+    def __init__(
+        self, path: Path, dialect: Dialect, *, comments: bool, empty_rows: bool = False
+    ) -> None:
         self.dialect = dialect
         self._path = path
         self._comment = rf"{dialect.padding}[#%][^\n]*\n" if comments else None
+        self._blank = r"[ \t]*\n" if empty_rows else rf'(?:[ \t{dialect.mark}]|"")*\n'
         self._open = bytearray()
         self._open_line = 0
 
@@ -119,7 +125,7 @@ class Cutter:
             return Cut(records, records[:0], records[:0])
         is_comment, is_blank = np.zeros((2, len(records)), dtype=np.bool_)
         text = records.where(suspects).text
-        is_blank[suspects] = matches(text, rf'(?:[ \t{self.dialect.mark}]|"")*\n')
+        is_blank[suspects] = matches(text, self._blank)
         if self._comment:
             is_comment[suspects] = matches(text, self._comment) & ~is_blank[suspects]
         return Cut(*map(records.where, (~(is_comment | is_blank), is_comment, is_blank)))

@@ -19,7 +19,7 @@ MAX_COLUMNS = MAX_WIDTH + 1024  # Features, and some more.
 
 _SAMPLE_LINES = 230
 _SAMPLE_BYTES = 128 << 10
-_LEAST_LINES = 3
+_LEAST_LINES = 4
 _SEP = re.compile(rb'"?sep=([^\w\n"])"?[,;\t ]*\n', re.IGNORECASE)
 _KONECT = re.compile(rb"% *(sym|asym|bip)(?:[ \t][^\n]*)?\n(?:% *([0-9]{1,18})[ \t0-9]*\n)?")
 _SNAP_COUNT = re.compile(rb"(?m)^# Nodes: [0-9]+ Edges: ([0-9]{1,18})[ \t]*$")
@@ -54,6 +54,7 @@ class Top:
     def __init__(self, source: Blocks, options: ReadOptions) -> None:
         self._source = source
         self._options = options
+        self._has_empty_rows = options.role == "features" and options.delimiter is not None
         source.skip(options.skip or 0)
         line = source.line
         text = source.read_top()
@@ -81,7 +82,9 @@ class Top:
         if text.count(dialect.delimiter.encode(), *spans[count]) >= MAX_COLUMNS:
             problem = f"Expected at most {MAX_COLUMNS:,} columns, got more."
             raise input_error(source.path, problem, line=line)
-        self.cutter = Cutter(source.path, dialect, comments=is_commented)
+        self.cutter = Cutter(
+            source.path, dialect, comments=is_commented, empty_rows=self._has_empty_rows
+        )
         self.cut = self._first_rows(text, line)
         self.fields = Fields(self.cut.rows, dialect)
         self.shape = self._shape()
@@ -99,7 +102,8 @@ class Top:
     def _first_lines(self, text: bytes) -> tuple[bytes, list[tuple[int, int]]]:
         """Extend `text` until it has some lines that are neither blank nor comments."""
         skip = b"" if self._options.comments is False else rb"(?![ \t]*[#%])"
-        pattern = re.compile(rb"(?m)^" + skip + rb'(?![ \t,;"]*$).+')
+        skip += rb"(?![ \t]*$)" if self._has_empty_rows else rb'(?!(?:[ \t,;]|"")*$)'
+        pattern = re.compile(rb"(?m)^" + skip + rb".+")
         spans: list[tuple[int, int]] = []
         start = size = 0
         while True:
@@ -116,7 +120,7 @@ class Top:
             start, text = len(text), text + more
         if spans:
             return text, spans
-        if skip and (b"#" in text or b"%" in text):
+        if self._options.comments is not False and (b"#" in text or b"%" in text):
             got = "only comments. If ids start with # or %, pass --no-comments"
         elif self._options.skip:
             got = f"none after --{self._options.flag('skip')} {self._options.skip}"
