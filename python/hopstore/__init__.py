@@ -22,6 +22,7 @@ from hopstore.table import Table
 if TYPE_CHECKING:
     from hopstore.io.dataset import Dataset
     from hopstore.io.dataset import open_dataset as open
+    from hopstore.io.saving.save import save
 
 __version__: str = _core.version
 
@@ -38,15 +39,21 @@ __all__ = [
     "init",
     "num_gpus",
     "open",
+    "save",
     "set_num_threads",
     "set_pool_limit",
 ]
 
-_LAZY = {"Dataset": "Dataset", "open": "open_dataset"}
+_LAZY = {
+    "Dataset": ("hopstore.io.dataset", "Dataset"),
+    "open": ("hopstore.io.dataset", "open_dataset"),
+    "save": ("hopstore.io.saving.save", "save"),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'hopstore' has no attribute {name!r}")
-        return getattr(import_module("hopstore.io.dataset"), _LAZY[name])
+        module, attribute = _LAZY[name]
+        return getattr(import_module(module), attribute)

@@ -1,16 +1,19 @@
 """The command line's contract: streams, exit statuses, `info` and `verify`."""
 
+import io
 import json
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
 from dataset_support import require, run, write_random
+from stored_support import FORMAT_V1_TYPED, random_typed
 
 import hopstore as hs
-from hopstore.io import dataset
+from hopstore.io import describe, scanning
 
 require("typer", "rich", "pyarrow")
 
@@ -80,7 +83,7 @@ def test_each_kind_of_bad_input_exits_2_with_its_message(monkeypatch, kind):
     def fail(path):
         raise kind("[open] Expected this, got that.")
 
-    monkeypatch.setattr(dataset, "open_dataset", fail)
+    monkeypatch.setattr(describe, "describe", fail)
     assert run("info", "d.hop") == (2, "", "error: [open] Expected this, got that.\n")
 
 
@@ -109,3 +112,61 @@ def test_info_and_verify_print_to_standard_output(tmp_path):
     assert "edges       400\n" in info.out
     assert "train 10, val 5, test 5" in info.out
     assert "OK" in verify.out
+
+
+def test_info_counts_each_type_in_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(scanning, "_CHUNK", 7)
+    monkeypatch.setattr(describe, "_CHUNK", 5)
+    data = random_typed(0)
+    hs.save(data, tmp_path / "d.hop", time_unit="s")
+    facts = json.loads(run("info", tmp_path / "d.hop", "--json").out)
+
+    def check(degrees, own):
+        for side, values in own.items():
+            spread = {"min": values.min(), "median": np.median(values), "max": values.max()}
+            assert degrees[side] == {**spread, "mean": values.mean()}
+            counts = [((b["min"] <= values) & (values <= b["max"])).sum() for b in degrees["bins"]]
+            assert [each[side] for each in degrees["bins"]] == counts
+            assert sum(counts) == len(values)
+
+    totals = {s: {t: np.zeros(n) for t, n in data.num_nodes_dict.items()} for s in ("out", "in")}
+    for found, (key, store) in zip(facts["edge_types"], data.edge_items(), strict=True):
+        own = {}
+        for side, end, ids in zip(totals, key[::2], store.edge_index.numpy(), strict=True):
+            own[side] = np.bincount(ids, minlength=data[end].num_nodes)
+            totals[side][end] += own[side]
+        assert (found["type"], found["num_edges"]) == (list(key), store.num_edges)
+        check(found["degrees"], own)
+        for name, attr in (("weight", "edge_weight"), ("time", "time")):
+            values = store.get(attr)
+            ends = None if values is None else {"min": values.min(), "max": values.max()}
+            assert found[name] == ends
+    every = {side: np.concatenate(list(by_type.values())) for side, by_type in totals.items()}
+    check(facts["degrees"], every)
+    assert facts["degrees"]["isolated"] == (every["in"] + every["out"] == 0).sum()
+    assert (facts["num_nodes"], facts["num_edges"]) == (data.num_nodes, data.num_edges)
+    assert facts["node_types"][1]["num_labelled"] == (~data["item"].y.isnan().all(1)).sum()
+
+
+def test_info_draws_degrees_in_what_the_terminal_can_show():
+    from hopstore.cli import main
+
+    for encoding, bar in (("utf-8", "█"), ("ascii", "#"), ("cp437", "#")):
+        with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding)) as out:
+            assert main(["info", str(FORMAT_V1_TYPED)]) == 0
+        out.seek(0)
+        text = out.read()
+        assert re.search(rf"\n +2-3  \d {bar}+\S* +\d {bar}", text)
+        assert "\\u" not in text
+    assert "user rates item: 4 edges" in text
+    assert "weights     0 to 2.5" in text
+    assert "10 to 86400 s (1970-01-01 00:00:10 to 1970-01-02 00:00:00 UTC)" in text
+
+
+def test_bench_measures_one_type_of_a_typed_dataset_or_says_what_to_do():
+    facts = json.loads(run("bench", FORMAT_V1_TYPED, "--batches", 1, "--json").out)
+    assert (facts["edge_type"], facts["num_edges"]) == (["user", "follows", "user"], 2)
+
+    for name in ("rates", "user,rates,item"):
+        outcome = run("bench", FORMAT_V1_TYPED, "--edge-type", name)
+        assert outcome.status == 2 and "Pass --edge-type user,follows,user" in outcome.err

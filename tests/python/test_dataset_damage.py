@@ -4,14 +4,17 @@ import copy
 import json
 import os
 import re
+import shutil
 import zlib
 from contextlib import suppress
 
 import numpy as np
 import pytest
 from dataset_support import edit_manifest, run, write_random
+from stored_support import FORMAT_V1_TYPED
 
 import hopstore as hs
+from hopstore.io import scanning, verify
 from hopstore.io.manifest import parse, serialize
 from hopstore.io.verify import find_damage
 
@@ -159,6 +162,33 @@ def test_verify_names_every_damaged_file_and_no_other(path):
     ],
 )
 def test_verify_finds_broken_invariants_behind_good_checksums(path, file, position, value):
+    _assert_found(path, file, position, value)
+
+
+def test_verify_checks_each_type_across_chunks(tmp_path, monkeypatch):
+    cases = [
+        ("edges0.weight.npy", 3, -1),
+        ("edges0.weight.npy", 0, np.nan),
+        ("edges0.weight.npy", 2, np.inf),
+        ("edges0.time.npy", 1, 9),
+        ("edges0.time.npy", 2, 19),
+        ("edges0.edge_ids.npy", 0, 3),
+        ("edges1.indices.npy", 1, 3),
+        ("nodes1.test.npy", 0, 2),
+    ]
+    monkeypatch.setattr(verify, "_IDS_A_PASS", 3)
+    for chunk in (1, 2, 3, 100):
+        monkeypatch.setattr(scanning, "_CHUNK", chunk)
+        assert find_damage(FORMAT_V1_TYPED) == []
+        for number, case in enumerate(cases):
+            _assert_found(shutil.copytree(FORMAT_V1_TYPED, tmp_path / f"{chunk}-{number}"), *case)
+
+    with pytest.raises(ValueError, match=r"\[sample\].*stored weights.*not negative, got -1"):
+        hs.open(tmp_path / "1-0")["rates"].graph.sample([0], [1], weighted=True)
+    assert "edges0.weight.npy" in run("info", tmp_path / "1-1").err
+
+
+def _assert_found(path, file, position, value):
     old = f"{zlib.crc32((path / file).read_bytes()):08x}"
     np.load(path / file, mmap_mode="r+")[position] = value
     new = f"{zlib.crc32((path / file).read_bytes()):08x}"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from dataset_support import contents, edit_manifest, write_random
 from rank_support import CONTEXT, SIZES, run_ranks
+from stored_support import FORMAT_V1_TYPED, everything
 
 import hopstore as hs
 from hopstore.io import npy
@@ -141,3 +142,19 @@ def test_ranks_must_open_one_dataset_but_may_have_copies_of_it(tmp_path):
 
     for rows in run_ranks(3, _fail_on_one_rank, tmp_path):
         np.testing.assert_array_equal(rows, x)
+
+
+def _open_typed(comm):
+    sharded = hs.open(FORMAT_V1_TYPED, comm=comm)
+    assert sharded["rates"].graph.weights.partition == sharded["rates"].graph.indices.partition
+    assert mapped_files(FORMAT_V1_TYPED) <= {"train", "val", "test", "ids"}
+    on_disk = hs.open(FORMAT_V1_TYPED, comm=comm, cache="1MiB")
+    assert on_disk["user"].x.cache_stats is not None and len(on_disk["user"].time.partition) == 2
+    with pytest.raises(ValueError, match="cache on all ranks or none"):
+        hs.open(FORMAT_V1_TYPED, comm=comm, cache=0 if comm.rank else None)
+    return [everything(each) for each in (pickle.loads(pickle.dumps(sharded)), sharded, on_disk)]
+
+
+def test_ranks_share_types_weights_and_times():
+    for seen in run_ranks(2, _open_typed):
+        np.testing.assert_equal(seen, [everything(hs.open(FORMAT_V1_TYPED))] * 3)

@@ -116,12 +116,12 @@ def test_a_write_that_runs_out_of_room_keeps_the_old_dataset(tmp_path):
     before = contents(out)
     edges.write_text("".join(f"{i} {i + 1}\n" for i in range(20_000)))
     code = (
-        "import resource, sys; from hopstore.cli import main; from hopstore.io import writer\n"
-        "write = writer._write_file\n"
+        "import resource, sys; from hopstore.cli import main; from hopstore.io.draft import Draft\n"
+        "start = Draft.array\n"
         "def limited(*args):\n"
         "    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))\n"
-        "    return write(*args)\n"
-        "writer._write_file = limited; sys.exit(main())"
+        "    return start(*args)\n"
+        "Draft.array = limited; sys.exit(main())"
     )
 
     command = [sys.executable, "-c", code, "import", out, "--edges", edges]

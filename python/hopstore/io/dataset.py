@@ -142,9 +142,9 @@ class Dataset:
     y = _OfOnlyType[Table | None]("node", "y")
     node_time = _OfOnlyType[Table | None]("node", "time")
     classes = _OfOnlyType[list[str] | None]("node", "classes")
-    split = _OfOnlyType["dict[str, NDArray[np.int64]]"]("node", "split")
-    ids = _OfOnlyType["NDArray[Any]"]("node", "ids")
-    rows = _OfOnlyType["Callable[[Any], NDArray[np.int64]]"]("node", "rows")
+    split: _OfOnlyType[dict[str, NDArray[np.int64]]] = _OfOnlyType("node", "split")
+    ids: _OfOnlyType[NDArray[Any]] = _OfOnlyType("node", "ids")
+    rows: _OfOnlyType[Callable[[Any], NDArray[np.int64]]] = _OfOnlyType("node", "rows")
 
     __iter__ = None  # Or `__getitem__` would be asked for 0, 1, ...
 
@@ -204,6 +204,17 @@ class Dataset:
         if parts in self._edges:
             return [self._edges[parts]]
         return [each for kind, each in self._edges.items() if parts in (kind[1:2], kind[::2])]
+
+    def to_pyg(self) -> Any:
+        """A copy in memory as PyG's `Data`, or as `HeteroData` if the types have names.
+
+        Edges are in the order of their ids, and the split becomes `train_mask`, `val_mask` and
+        `test_mask`. Weights are `edge_weight`. Times are `time`, but those of edges are `edge_time`
+        where nodes have times too, or a `Data` has as many edges as nodes.
+        """
+        from hopstore.pyg.reading_dataset import to_pyg
+
+        return to_pyg(self)
 
     def __repr__(self) -> str:
         parts = [repr(str(self.path)), f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}"]

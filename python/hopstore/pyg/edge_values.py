@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from hopstore import _arrays, _core, _gpu
-from hopstore.graph import Graph
+from hopstore.graph import Graph, require_times
 from hopstore.pyg.attributes import StoredAttribute
 from hopstore.pyg.memo import Memo, counts_writes
 from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 def checked_times(op: str, name: str, item: str, count: int, times: Any) -> _core.Array:
     """Return an int64 copy on the host of integer times, one for each of `count` items."""
-    tensor = as_array(op, name, times)
+    tensor = as_array(op, name, require_times(op, name, times))
     stream = _gpu.stream_for(-1, tensor)
     return _core.checked_times(op, name, item, count, _arrays.to_core(op, name, tensor), stream)
 
@@ -67,7 +67,8 @@ class EdgeValues:
         nodes = {key: n.values[name] for key, n in source.nodes.items() if name in n.values}
         edges = {key: e.values[name] for key, e in source.edges.items() if name in e.values}
         shown = repr(name)
-        if not source.is_typed:  # Its attributes are told apart by their sizes.
+        # The attributes of a `Data` are told apart by their sizes.
+        if not source.is_typed and source.edges[None].stored is None:
             if hasattr(times := (nodes | edges).get(None), "shape"):
                 shown += f" of shape {list(times.shape)}"  # type: ignore[union-attr]
             nodes = nodes if any(a.key == name for a in source.nodes[None].attributes) else {}
@@ -97,7 +98,10 @@ class EdgeValues:
         return self._derived(("node times", key), [], times, count, check)
 
     def _graph(self, key: EdgeKey, name: str, values: Any, kind: str) -> Graph:
-        graph = self.source.edges[key].graph
+        edges = self.source.edges[key]
+        if edges.stored is not None and (held := edges.stored.holding(self.op, values, kind)):
+            return held
+        graph = edges.in_id_order
         make = functools.partial(with_values, self.op, name, graph, kind=kind)
         return self._derived(("values", key), [graph], values, kind, make)
 

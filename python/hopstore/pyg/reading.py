@@ -6,13 +6,12 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
-from hopstore import _gpu
 from hopstore.io.dataset import Dataset
-from hopstore.pyg.attributes import Attribute
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.reading_data import read_data
+from hopstore.pyg.reading_dataset import read_dataset
 from hopstore.pyg.reading_stores import read_stores
-from hopstore.pyg.source import AnyAttribute, Edges, Nodes, Source
+from hopstore.pyg.source import Source
 
 
 def read_source(op: str, data: Any, memo: Memo, gpu: int, custom_cls: Any = None) -> Source:
@@ -21,7 +20,7 @@ def read_source(op: str, data: Any, memo: Memo, gpu: int, custom_cls: Any = None
     if isinstance(data, Data | HeteroData):
         return read_data(op, data, memo, gpu)
     if isinstance(data, Dataset):
-        return _read_dataset(op, data, gpu, custom_cls)
+        return read_dataset(op, data, gpu, custom_cls)
     return read_stores(op, data[0], data[1], memo, gpu, custom_cls)
 
 
@@ -46,18 +45,3 @@ def _kind_of(data: Any) -> str:
     if isinstance(data, tuple | list):
         return f"({', '.join(type(part).__name__ for part in data[:4])})"
     return type(data).__name__
-
-
-def _read_dataset(op: str, data: Dataset, gpu: int, custom_cls: Any) -> Source:
-    if data.graph.core.placement.gpu >= 0:
-        gpu = _gpu.torch_gpu(op, data.graph.device)
-
-    def present(*keys: str) -> tuple[list[AnyAttribute], dict[str, Any]]:
-        values = {key: value for key in keys if (value := getattr(data, key, None)) is not None}
-        return [Attribute(key, value, gpu) for key, value in values.items()], values
-
-    template = (custom_cls or Data)()
-    template.num_nodes = data.num_nodes
-    attributes, values = present("edge_attr")
-    edges = Edges(data.graph, attributes=attributes, values=values)
-    return Source({None: Nodes(data.num_nodes, *present("x", "y"))}, {None: edges}, template, gpu)

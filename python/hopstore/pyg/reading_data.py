@@ -35,7 +35,7 @@ _REPLACED = ("batch_size", "input_id", "seed_time", "num_sampled_nodes", "num_sa
 
 def read_data(op: str, data: Data | HeteroData, memo: Memo, gpu: int) -> Source:
     # Asking a HeteroData for a type adds it, so only copies are asked.
-    template, probe = copy.copy(data), _shapes_of(data)
+    template, probe = copy.copy(data), shapes_of(data)
     node_types: list[NodeKey] = [None]
     edge_types: list[EdgeKey] = [None]
     if isinstance(data, HeteroData):
@@ -45,7 +45,7 @@ def read_data(op: str, data: Data | HeteroData, memo: Memo, gpu: int) -> Source:
         )
     if not node_types:
         raise ValueError(f"[{op}] Expected a HeteroData with a node type, got an empty one.")
-    indices = {key: _edge_index(op, key, store_of(template, key)) for key in edge_types}
+    indices = {key: checked_edge_index(op, key, store_of(template, key)) for key in edge_types}
     source = Source({}, {}, template, gpu)
     rows: dict[NodeKey, list[tuple[torch.Tensor, int]]] = {key: [] for key in node_types}
     for key, index in indices.items():
@@ -103,7 +103,7 @@ def _sort_attributes(op: str, source: Source, probe: Data | HeteroData, of_type:
             )
 
 
-def _shapes_of(data: Data | HeteroData) -> Data | HeteroData:
+def shapes_of(data: Data | HeteroData) -> Data | HeteroData:
     """Return a shallow copy on which PyG can tell node from edge attributes, tables included."""
     probe = copy.copy(data)
     for store in probe.stores:
@@ -121,7 +121,7 @@ def _graph_device(indices: list[torch.Tensor], gpu: int) -> str:
     return "pinned" if pinned and all(pinned) else "cpu"
 
 
-def _edge_index(op: str, edge_type: EdgeKey, store: Any) -> torch.Tensor:
+def checked_edge_index(op: str, edge_type: EdgeKey, store: Any) -> torch.Tensor:
     name = _name_of_edges(edge_type)
     for key in ("adj_t", "adj"):
         if key in store and (key == "adj_t" or "edge_index" not in store):
@@ -151,7 +151,7 @@ def _count_nodes(
 ) -> int:
     """`rows` are those of each `edge_index` that hold ids of the type."""
     tensors = [index for index, _ in rows]
-    count = declared = _declared_count(op, probe, node_type)
+    count = declared = declared_count(op, probe, node_type)
     if count is None:
         count = memo.get(
             ("ids", node_type),
@@ -180,7 +180,7 @@ def _warn_of_longer_attributes(op: str, store: Any, node_type: NodeKey, count: i
             )
 
 
-def _declared_count(op: str, probe: Data | HeteroData, node_type: NodeKey) -> int | None:
+def declared_count(op: str, probe: Data | HeteroData, node_type: NodeKey) -> int | None:
     """Return the node count that the data states, as opposed to PyG's guess from its edges."""
     holder = store_of(probe, node_type)
     if node_type is None:

@@ -226,7 +226,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
 
     def _graphs(self, source: Source) -> tuple[dict[EdgeKey, Graph], dict[NodeKey, Any]]:
         """Return the graphs with their weights or times, and the nodes' times if time is theirs."""
-        graphs = {key: edges.graph for key, edges in source.edges.items()}
+        graphs: dict[EdgeKey, Graph] = {}
         values = EdgeValues(self.op, source, self._memo, self._reads)
         node_times: dict[NodeKey, Any] = {}
         if self.weight_attr is not None:
@@ -234,6 +234,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         if self.time_attr is not None:
             timed, node_times = values.timed(self.time_attr)
             graphs |= timed
+        graphs = {key: graphs.get(key) or edges.in_id_order for key, edges in source.edges.items()}
         for key, graph in graphs.items():
             if self.is_sorted and graph.edge_ids is not None:
                 order = "destination" if graph.times is None else "destination and then by time"

@@ -13,6 +13,7 @@ from torch_geometric.data import Data, HeteroData
 from hopstore import _core
 from hopstore.graph import Graph
 from hopstore.pyg.attributes import Attribute, StoredAttribute
+from hopstore.pyg.stored_edges import StoredEdges
 
 NodeKey: TypeAlias = str | None
 EdgeKey: TypeAlias = tuple[str, str, str] | None
@@ -35,6 +36,12 @@ class Edges:
     """Where a batch's `edge_index` goes, unless batches are made on a GPU."""
     attributes: list[AnyAttribute] = field(default_factory=list)
     values: Mapping[str, Any] = field(default_factory=dict)
+    stored: StoredEdges | None = None  # If they are a dataset's.
+
+    @property
+    def in_id_order(self) -> Graph:
+        """`graph` with each node's edges in the order of their ids, which samples depend on."""
+        return self.graph if self.stored is None else self.stored.in_id_order
 
 
 @dataclass

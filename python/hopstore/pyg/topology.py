@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from hopstore import _arrays, _core, _gpu
-from hopstore.graph import Graph, timed, weighted
+from hopstore.graph import Graph, require_times, timed, weighted
 from hopstore.pyg.indexing import as_tensor
 from hopstore.table import Table
 
@@ -44,7 +44,7 @@ def latest_graph(ends: Any, size: tuple[int, int], device: str) -> Graph | None:
 
 def with_values(op: str, name: str, graph: Graph, values: Any, kind: str) -> Graph:
     """Return `graph` with `values` as its "weights", "times" or "source times"."""
-    array = as_array(op, name, values)
+    array = as_array(op, name, values if kind == "weights" else require_times(op, name, values))
 
     def make() -> Graph:
         if kind == "weights":

@@ -1,0 +1,1 @@
+"""`hopstore.save`: from what a Python program holds to a stored dataset."""

@@ -1,0 +1,102 @@
+"""The PyG loaders give the same batches from a dataset as from its `to_pyg`."""
+
+import numpy as np
+import pytest
+import torch
+from dataset_support import require
+from stored_support import FOLLOWS, RATES, plain, random_typed
+
+import hopstore as hs
+
+require("torch_geometric")
+
+from torch_geometric.data import Data  # noqa: E402
+from torch_geometric.sampler import NodeSamplerInput  # noqa: E402
+
+from hopstore.pyg import (  # noqa: E402
+    LinkNeighborLoader,
+    NeighborLoader,
+    NeighborSampler,
+    stored_edges,
+)
+
+
+def assert_same_batches(ds, kind, **options):
+    made, wanted = (
+        [plain(b, "_mask") for b in kind(own, [3, 2], batch_size=16, seed=1, **options)]
+        for own in (ds, ds.to_pyg())
+    )
+    assert made == wanted
+    assert any(name == "edge_index" and value[1] > [2, 0] for (_, name), value in made[0].items())
+
+
+def test_typed_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_edges, "_CHUNK", 7)
+    for seed, time in enumerate(("time", "edge_time")):
+        hs.save(random_typed(seed, node_times=time != "time"), tmp_path / "d.hop")
+        ds = hs.open(tmp_path / "d.hop", cache="64KiB" if seed else None)
+        by_time = {"time_attr": time, "input_time": torch.arange(23) % 5}
+        for options in (
+            {},
+            {"weight_attr": "edge_weight"},
+            {"subgraph_type": "bidirectional"},
+            by_time,
+            {**by_time, "temporal_strategy": "last"},
+            *([{"time_attr": "time"}] * seed),
+        ):
+            assert_same_batches(ds, NeighborLoader, input_nodes="user", **options)
+        links = {"neg_sampling": "binary", "exclude_targets": True, "strict_negatives": True}
+        for options in (
+            {"edge_label_index": RATES, **links},
+            {"edge_label_index": FOLLOWS, "weight_attr": "edge_weight"},
+            {"edge_label_index": RATES, "time_attr": time, "edge_label_time": ds[RATES].time},
+        ):
+            assert_same_batches(ds, LinkNeighborLoader, **options)
+
+
+def test_batches_without_types(tmp_path):
+    rng = np.random.default_rng(0)
+    for edges, node_time, name in (
+        (80, None, "time"),
+        (80, rng.integers(5, size=20), "edge_time"),
+        (20, None, "edge_time"),  # As many as nodes.
+    ):
+        values = {"weight": rng.random(edges), "time": rng.integers(5, size=edges)}
+        graph = hs.Graph.from_edges(*rng.integers(20, size=(2, edges)), 20, **values)
+        hs.save(graph, tmp_path / "d.hop", x=rng.random((20, 2)), node_time=node_time)
+        ds, times = hs.open(tmp_path / "d.hop"), torch.full((20,), 3)
+
+        assert_same_batches(ds, NeighborLoader)
+        assert_same_batches(ds, NeighborLoader, weight_attr="edge_weight")
+        assert_same_batches(ds, NeighborLoader, time_attr=name, input_time=times)
+        asked = "time" if node_time is None else "edge_time"
+        (batch,) = NeighborLoader(ds, [-1], batch_size=20, time_attr=asked, input_time=times)
+        assert sorted(batch.e_id.tolist()) == np.flatnonzero(values["time"] <= 3).tolist()
+        assert batch[name].tolist() == values["time"][batch.e_id].tolist()
+        if node_time is not None:
+            assert_same_batches(ds, NeighborLoader, time_attr="time")
+
+
+def test_the_stored_tables_are_sampled_in_place(tmp_path):
+    hs.save(random_typed(0), tmp_path / "d.hop")
+    ds = hs.open(tmp_path / "d.hop")
+    for key, options in ((RATES, {"time_attr": "time"}), (FOLLOWS, {"weight_attr": "edge_weight"})):
+        sampler = NeighborSampler(ds, [2], **options)
+        graph = sampler._graphs(sampler.read())[0][key]
+        for table in (graph.indices, graph.edge_ids, graph.times or graph.weights):
+            assert table.core.region.is_file
+    seeds = NodeSamplerInput(None, torch.arange(23), input_type="user")
+    assert (ds[FOLLOWS].weight[sampler.sample_from_nodes(seeds).edge[FOLLOWS]] > 0).all()
+
+
+def test_dates_are_refused_with_the_way_to_integers():
+    dates = np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "datetime64[s]")
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), num_nodes=3, at=torch.arange(3))
+    data.time, data.edge_time = dates, dates[:2]
+    for options in (
+        {"time_attr": "time"},
+        {"time_attr": "edge_time"},
+        {"time_attr": "at", "input_time": dates},
+    ):
+        with pytest.raises(TypeError, match=r"integer times, got datetime64\[s\]\. Count"):
+            NeighborLoader(data, [1], **options)
