@@ -100,7 +100,7 @@ def _edges(
 
 
 def _together(
-    kind: Kind, meanings: list[str], notes: Sequence[str] = ()
+    kind: Kind, meanings: Sequence[str], notes: Sequence[str] = ()
 ) -> tuple[Files, dict[str, range]]:
     """Some files of a type as one sheet, and where each one's columns are in it."""
     parts: list[tuple[Path, ReadOptions]] = []

@@ -1,7 +1,8 @@
 """A NumPy array as a sheet, whose columns are the values of a row or the fields of a record."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class ArraySheet(TypedSheet):
         if self._head is None:
             count = min(PEEK_ROWS, batch_rows(self._array.row_bytes))
             block = self._native(next(self._array.blocks(count)))
-            values = _OnDemand(lambda position: self._column(block, position))
+            values = _OnDemand(partial(self._column, block), self.columns.width)
             self._head = Rows(self.columns, values, range(len(block)))
         return self._head
 
@@ -83,17 +84,23 @@ class ArraySheet(TypedSheet):
             raise input_error(self.columns.path, problem, column=place) from None
 
 
-class _OnDemand(dict[int, pa.Array]):
+class _OnDemand(Mapping[int, pa.Array]):
     """The columns of the first rows, which may be millions, made as they are asked for."""
 
-    def __init__(self, make: Callable[[int], pa.Array]) -> None:
+    def __init__(self, make: Callable[[int], pa.Array], width: int) -> None:
         self._make = make
+        self._width = width
 
-    def __missing__(self, position: int) -> pa.Array:
+    def __getitem__(self, position: int) -> pa.Array:
+        if not 0 <= position < self._width:
+            raise KeyError(position)
         return self._make(position)
 
-    def get(self, position: int, default: Any = None) -> pa.Array:
-        return self[position]
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self._width))
+
+    def __len__(self) -> int:
+        return self._width
 
 
 def _has_an_edge_a_column(array: NpyArray, options: ReadOptions) -> bool:

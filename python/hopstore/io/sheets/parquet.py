@@ -56,7 +56,8 @@ class ParquetSheet(SchemaSheet):
         group = next(i for i, rows in enumerate(self._groups) if rows)
         bands = self._bands(fields, self._groups[group])
         arrays = [each for band in bands for each in next(self._decode([group], band, count))]
-        return [each[: min(map(len, arrays))] for each in arrays]
+        count = min(map(len, arrays))
+        return [each[:count] for each in arrays]
 
     def _fields(self, fields: list[int]) -> Iterator[list[pa.Array]]:
         self._measure(fields)
