@@ -85,6 +85,8 @@ def test_the_stored_tables_are_sampled_in_place(tmp_path):
         graph = sampler._graphs(sampler.read())[0][key]
         for table in (graph.indices, graph.edge_ids, graph.times or graph.weights):
             assert table.core.region.is_file
+    with pytest.raises(ValueError, match=r"got 'stars'. The dataset has .*'edge_weight', 'time'"):
+        NeighborSampler(ds, [2], weight_attr="stars")
     seeds = NodeSamplerInput(None, torch.arange(23), input_type="user")
     assert (ds[FOLLOWS].weight[sampler.sample_from_nodes(seeds).edge[FOLLOWS]] > 0).all()
 
@@ -100,3 +102,19 @@ def test_dates_are_refused_with_the_way_to_integers():
     ):
         with pytest.raises(TypeError, match=r"integer times, got datetime64\[s\]\. Count"):
             NeighborLoader(data, [1], **options)
+
+
+@pytest.mark.gpu
+def test_stored_graphs_move_to_a_gpu_with_their_weights_and_times(tmp_path):
+    hs.save(random_typed(0), tmp_path / "d.hop")
+    ds, moved = hs.open(tmp_path / "d.hop"), hs.open(tmp_path / "d.hop")
+    for key in moved.edge_types:
+        moved[key].graph = moved[key].graph.to("cuda")
+    by_time = {"time_attr": "time", "input_time": torch.arange(23) % 5}
+    for options in ({"weight_attr": "edge_weight"}, by_time):
+        (made,), (wanted,) = (
+            NeighborLoader(own, [3, 2], input_nodes="user", batch_size=23, seed=1, **options)
+            for own in (moved, ds)
+        )
+        assert made[RATES].edge_index.is_cuda
+        assert plain(made.cpu()) == plain(wanted)

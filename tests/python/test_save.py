@@ -233,6 +233,9 @@ def test_bad_input_is_refused_in_the_words_of_save(tmp_path):
         (frame, {"x": np.ones(3), "num_nodes": 4}, r"row of x per node \(4\)"),
         (frame, {"nodes": pa.table({"id": [1, 1]})}, "nodes, row 1, column 0"),
         ({"user": frame}, {}, "got 'user'. Frames of nodes go in nodes="),
+        (frame, {"time_unit": "s"}, "time= along with time_unit="),
+        (frame.rename_columns(["1", "2"]), {"src": 1}, "src to be a name or a position, got 1"),
+        (frame, {"nodes": pa.table({"index": [1], "uid": [1]})}, "Pass id='uid', or id=0 if"),
         ({}, {}, "at least one edge type"),
     ):
         with pytest.raises((ValueError, TypeError, IndexError), match=rf"^\[save\] .*{message}"):

@@ -43,6 +43,7 @@ class EdgeValues:
         if not found:
             raise ValueError(
                 f"[{self.op}] Expected weight_attr to name an edge attribute, got {name!r}."
+                + self._stored_names()
             )
         return {
             key: self._graph(key, named(f"weight_attr {name!r}", key), weights, "weights")
@@ -81,9 +82,17 @@ class EdgeValues:
         if not nodes and not edges:
             raise ValueError(
                 f"[{op}] Expected time_attr to name an attribute with a value for each node or for "
-                f"each edge, got {shown}."
+                f"each edge, got {shown}.{self._stored_names()}"
             )
         return nodes, edges
+
+    def _stored_names(self) -> str:
+        """A dataset's user has not named its attributes, and may not know what they are called."""
+        source = self.source
+        if all(edges.stored is None for edges in source.edges.values()):
+            return ""
+        owners: list[Any] = [*source.nodes.values(), *source.edges.values()]
+        return f" The dataset has {sorted({a.key for each in owners for a in each.attributes})}."
 
     def _node_times(self, key: NodeKey, name: str, times: Any) -> torch.Tensor:
         count = self.source.nodes[key].count

@@ -1,55 +1,26 @@
 """Hands data frames and sparse matrices to the importer."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from hopstore._sizes import parse_size
 from hopstore.io.blocks import is_scipy_sparse
-from hopstore.io.draft import Draft
+from hopstore.io.draft import Draft, drafting
+from hopstore.io.folder import Folder, read_folder
 from hopstore.io.importing.importer import import_dataset
-from hopstore.io.importing.plan import Files, NodePlan, Plan, Source
-from hopstore.io.importing.schema import Keys, _edge_plan, _node_plan
-from hopstore.io.manifest import UNTYPED, Manifest
+from hopstore.io.importing.plan import NodePlan, Plan
+from hopstore.io.importing.schema import _edge_plan, _node_plan
+from hopstore.io.manifest import UNTYPED, NodeType
 from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of
-from hopstore.io.sheets.matrices import CooSheet
+from hopstore.io.saving.keywords import Keywords, is_frame
 from hopstore.io.sheets.rows import show
-from hopstore.io.sheets.sheet import ReadOptions, Role
-from hopstore.io.sheets.tables import TableSheet
 from hopstore.io.writer import write_nodes
 
 _OF_NODES = ("id", "label", "targets", "feature_columns", "node_time", "features", "features_id")
 _OF_ANY = ("time_unit", "time_format")
-
-
-class _Keywords(Keys):
-    """Keys whose files are frames. `title` is what messages call the main one, if it has a type."""
-
-    def __init__(self, values: Mapping[str, Any], title: str = "") -> None:
-        super().__init__(values, f"{title}: " if title else "")
-        self._title = title
-
-    def error(self, problem: str) -> ValueError:
-        for key in sorted({*self._asked, *self._values}, key=len, reverse=True):
-            problem = problem.replace(key, key.replace("-", "_"))
-        return super().error(problem)
-
-    def files(self, key: str, role: Role, *, is_main: bool = False) -> Files | None:
-        self._asked.append(key)
-        if (given := self._values.get(key)) is None:
-            return None
-        name = self._title if key == "frame" else " of ".join(filter(None, [key, self._title]))
-        if role == "split" and isinstance(given, Mapping):
-            given = _split_table(name, given)
-        if isinstance(given, list | tuple) and given:
-            sources = [_source(f"{name}[{i}]", each, role) for i, each in enumerate(given)]
-        else:
-            sources = [_source(name, given, role)]
-        return Files(sources, ReadOptions(role))
 
 
 def import_frames(
@@ -63,20 +34,35 @@ def import_frames(
     else:
         arrays = _take_arrays(data, options)
         plan = _plan(data, options)
-
-    def add_arrays(draft: Draft, manifest: Manifest) -> Manifest:
-        if not arrays:
-            return manifest
-        (read,) = manifest.node_types
-        for key in arrays.keys() & read.arrays.keys():
-            raise ValueError(f"[save] Expected {key} from the frames or as {key}=, got both.")
-        added = write_nodes(draft, "nodes0", nodes_of(read.name, read.num_nodes, arrays), dtype)
-        classes = read.classes if added.classes is None else added.classes
-        nodes = replace(read, classes=classes, arrays=added.arrays | read.arrays)
-        return replace(manifest, node_types=[nodes])
-
     plan = replace(plan, dtype=dtype, memory=memory)
-    return import_dataset(path, plan, amend=add_arrays).warnings
+    if not arrays:
+        return import_dataset(path, plan).warnings
+    # The import is only a part of the draft, so `path` changes once all is there.
+    with drafting(path) as draft:
+        imported = draft.folder / "imported"
+        try:
+            warnings = import_dataset(imported, plan).warnings
+        except OSError as error:
+            if error.errno is not None:  # `drafting` words it again, with the user's path.
+                error.strerror = os.strerror(error.errno)
+            raise
+        manifest = read_folder(imported, "save", Folder.manifest)
+        for entry in manifest.entries():
+            (imported / entry.file).rename(draft.folder / entry.file)
+        shutil.rmtree(imported)
+        (nodes,) = manifest.node_types
+        draft.finish(replace(manifest, node_types=[_with_arrays(draft, nodes, arrays, dtype)]))
+    return warnings
+
+
+def _with_arrays(
+    draft: Draft, read: NodeType, arrays: Mapping[str, Any], dtype: str | None
+) -> NodeType:
+    for key in arrays.keys() & read.arrays.keys():
+        raise ValueError(f"[save] Expected {key} from the frames or as {key}=, got both.")
+    added = write_nodes(draft, "nodes0", nodes_of(read.name, read.num_nodes, arrays), dtype)
+    classes = read.classes if added.classes is None else added.classes
+    return replace(read, classes=classes, arrays=added.arrays | read.arrays)
 
 
 def _take_arrays(data: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -95,15 +81,17 @@ def _take_arrays(data: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plan(data: Any, options: Mapping[str, Any]) -> Plan:
-    if not all(map(_is_frame, data if isinstance(data, list | tuple) and data else [data])):
+    if not all(map(is_frame, data if isinstance(data, list | tuple) and data else [data])):
         raise TypeError(
             "[save] Expected PyG's Data or HeteroData, a hopstore Graph or Dataset, a SciPy sparse "
             f"matrix, a data frame or a mapping of frames, got a {type(data).__name__}."
         )
-    keys = _Keywords({**options, "edges": data})
+    keys = Keywords({**options, "edges": data})
     nodes = _node_plan(UNTYPED[0], keys, files="nodes", time="node-time")
     edges = _edge_plan(UNTYPED, keys, files="edges")
     keys.refuse_others()
+    if not nodes.time and not edges.time and options.keys() & set(_OF_ANY):
+        raise keys.error("Expected time= along with time_unit= or time_format=, got none.")
     return Plan([nodes], [edges])
 
 
@@ -126,7 +114,7 @@ def _typed_plan(data: Mapping[Any, Any], options: dict[str, Any]) -> Plan:
         if not isinstance(name, str) or not name:
             raise TypeError(f"[save] Expected a node type's name to be a word, got {show(name)}.")
         own = _entry(entry)
-        keys = _Keywords(own if own.get("frame") is None else of_nodes | own, f"nodes[{name!r}]")
+        keys = Keywords(own if own.get("frame") is None else of_nodes | own, f"nodes[{name!r}]")
         nodes[name] = _node_plan(name, keys, files="frame", time="time")
         keys.refuse_others()
     for kind, entry in data.items():
@@ -138,7 +126,7 @@ def _typed_plan(data: Mapping[Any, Any], options: dict[str, Any]) -> Plan:
             )
         for end in kind[::2]:
             nodes.setdefault(end, NodePlan(end))
-        keys = _Keywords(options | _entry(entry), f"edges[{kind}]")
+        keys = Keywords(options | _entry(entry), f"edges[{kind}]")
         edges.append(_edge_plan(kind, keys, files="frame"))
         keys.refuse_others()
     return Plan(list(nodes.values()), edges)
@@ -148,44 +136,3 @@ def _entry(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return {str(key).replace("-", "_"): value for key, value in given.items()}
     return {"frame": given}
-
-
-def _is_frame(value: Any) -> bool:
-    ways = ("__arrow_c_stream__", "to_arrow", "__dataframe__")
-    return is_scipy_sparse(value) or any(hasattr(type(value), way) for way in ways)
-
-
-def _source(name: str, value: Any, role: Role) -> Source:
-    if not _is_frame(value):
-        raise TypeError(
-            f"[save] Expected {name} to be a data frame or a SciPy sparse matrix, got a "
-            f"{type(value).__name__}."
-        )
-    if is_scipy_sparse(value):
-        entries = value.tocoo()
-        return lambda: CooSheet(entries.row, entries.col, entries.data, entries.shape, name)
-    try:
-        # pyarrow's own way with pandas keeps the index, and needs no recent pandas.
-        is_pandas = hasattr(value, "iloc")
-        table = pa.Table.from_pandas(value) if is_pandas else _to_arrow(value)
-    except (pa.ArrowException, ValueError, TypeError, OverflowError, AttributeError) as error:
-        reason = "; ".join(map(str, error.args))
-        raise ValueError(
-            f"[save] {name}: Expected a frame of distinct columns, each of one type, got: {reason}."
-        ) from None
-    return lambda: TableSheet(table, name, role)
-
-
-def _to_arrow(frame: Any) -> pa.Table:
-    # polars gives its strings as views through the C interface, and plainly through `to_arrow`.
-    return pa.table(frame.to_arrow() if hasattr(type(frame), "to_arrow") else frame)
-
-
-def _split_table(name: str, split: Mapping[str, Any]) -> pa.Table:
-    try:
-        ids = [each for part in split.values() for each in np.asarray(part, object).tolist()]
-        names = [key for key, part in split.items() for _ in range(len(part))]
-        is_huge = any(isinstance(each, int) and each >= 2**63 for each in ids)
-        return pa.table({"id": pa.array(ids, pa.uint64() if is_huge else None), "split": names})
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise TypeError(f"[save] Expected {name} to map names to ids, got: {error}.") from None

@@ -19,6 +19,7 @@ _DTYPES = ("float32", "float16", "bfloat16", "float64")
 _INNER_OPERATION = re.compile(r"\[(?:write|import|Graph\.from_edges)\]")
 # Quoted text is the user's, and is matched only to be passed over.
 _FLAG = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<![\w-])--(no-)?([a-z]+(?:-[a-z]+)*)( '')?""")
+_ADVISED = re.compile(r"((?:[Pp]ass|Is|, or) [a-z_]+=) (?!and |or )([^\s,.?]+)")
 
 
 def save(data: Any, path: str | os.PathLike[str], *, dtype: Any = None, **options: Any) -> None:
@@ -120,5 +121,8 @@ def _as_keywords(text: str) -> str:
         value = "False" if negated else "''" if empty else "True" if flag == "undirected" else ""
         return f"{flag.replace('-', '_')}={value}"
 
-    # A value that is advised after a flag follows the equals sign.
-    return re.sub(r"((?:Pass|pass|Is|, or) [a-z_]+=) (?!and |or )", r"\1", _FLAG.sub(keyword, text))
+    def advised(found: re.Match[str]) -> str:
+        value = found[2]
+        return found[1] + (value if value.isdigit() or value == "COL" else repr(value))
+
+    return _ADVISED.sub(advised, _FLAG.sub(keyword, text))
