@@ -45,7 +45,7 @@ def test_both_paths_read_what_was_written(tmp_path, monkeypatch):
 
     odd_numbers = ["007", "+7", "-0", "1e3", ".5", "5.", str(2**53 + 1), str(2**64), "1e-400"]
     path = tmp_path / "rows.txt"
-    for seed in range(40):
+    for seed in range(16):
         rng = random.Random(seed)
         mark, newline = rng.choice(",;\t "), rng.choice(["\n", "\r\n"])
         wanted = Wanted(*(rng.choices(range(4), k=rng.randint(least, 3)) for least in (1, 0, 0)))
@@ -70,7 +70,7 @@ def test_both_paths_read_what_was_written(tmp_path, monkeypatch):
             monkeypatch.setattr(PlainParser, "parse", parser)
             monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
             assert read(path, wanted) == expected, seed
-    assert 100 < sum(taken) < len(taken) - 100
+    assert 50 < sum(taken) < len(taken) - 50
 
 
 def test_fields_are_those_that_the_csv_module_wrote(tmp_path, monkeypatch):

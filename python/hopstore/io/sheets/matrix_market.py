@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -138,7 +138,7 @@ class _Dense(_Matrix):
         width = self.columns.width
         stripe = self._stripe(0, max(1, BATCH_BYTES // (8 * width)))
         values = ColumnSlices(pa.array(stripe.ravel()), width)
-        return Rows(self.columns, cast("dict[int, pa.Array]", values), range(stripe.shape[1]))
+        return Rows(self.columns, values, range(stripe.shape[1]))
 
     def batches(self, wanted: Wanted) -> Iterator[Rows]:
         row_bytes, block = 8 * self.columns.width, np.array(wanted.block, np.intp)

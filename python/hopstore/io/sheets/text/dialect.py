@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -113,12 +114,9 @@ def _networkx_dialect(path: Path, lines: list[str], flag: str) -> Dialect | None
     return dialect
 
 
-def _has_only_decimal_commas(lines: list[str]) -> bool:
-    """Whether whitespace makes a table of `lines` in which every comma is inside a number."""
-    if len({len(line.split()) for line in lines}) > 1:
-        return False
-    words = (word for line in lines for word in line.split() if "," in word)
-    return all(map(_DECIMAL_COMMA.fullmatch, words))
+def _are_commas_decimal(rows: Iterable[list[str]]) -> bool:
+    fields = [field.strip() for row in rows for field in row if "," in field]
+    return all(map(_DECIMAL_COMMA.fullmatch, fields))
 
 
 def detect_dialect(path: Path, lines: list[str], options: ReadOptions) -> Dialect:
@@ -150,7 +148,7 @@ def detect_dialect(path: Path, lines: list[str], options: ReadOptions) -> Dialec
 
     most = max(map(agreement, marks))
     marks = [mark for mark in marks if agreement(mark) == most]
-    if marks == [";", ","]:
+    if marks == [";", ","] and not _are_commas_decimal(line.split(";") for line in body):
         if numbers(";") == numbers(","):
             problem = (
                 "Expected one delimiter, got both commas and semicolons on its lines. "
@@ -161,22 +159,29 @@ def detect_dialect(path: Path, lines: list[str], options: ReadOptions) -> Dialec
     if marks[:2] in (["\t", ","], ["\t", ";"]) and all(f"{marks[1]}\t" in line for line in lines):
         del marks[0]  # The tabs only pad.
 
-    if len({len(line.split()) for line in lines}) == 1:
-        # As in "1 2<TAB>5", or numbers aligned with any mix of tabs and spaces.
-        if all(_TWO_NUMBERS.match(line.split(marks[0])[0]) for line in body):
-            return Dialect(WHITESPACE)
-        if most < len(lines) and all(is_number(word) for line in body for word in line.split()):
-            return Dialect(WHITESPACE)
-    if marks[0] == "," and _has_only_decimal_commas(lines):
-        is_wide = len(lines[0].split()) > 1
-        if options.decimal == "," and (is_wide or options.role == "features"):
-            return Dialect(WHITESPACE)
-        if is_wide and (most < len(lines) or all(line.count(",") > 1 for line in lines)):
-            return Dialect(WHITESPACE)
-        if is_wide and options.decimal is None:
-            problem = (
-                f"Expected one delimiter, got {show(lines[0])}, whose comma may be a decimal one. "
-                f"Pass {flag} comma or {flag} whitespace."
-            )
-            raise input_error(path, problem)
+    is_aligned = len({len(line.split()) for line in lines}) == 1
+    if is_aligned and _is_spaced(path, lines, marks[0], options):
+        return Dialect(WHITESPACE)
     return Dialect(marks[0])
+
+
+def _is_spaced(path: Path, lines: list[str], mark: str, options: ReadOptions) -> bool:
+    """Whether whitespace, which gives all lines as many fields, separates them and not `mark`."""
+    body, counts = lines[1:] or lines, {line.count(mark) for line in lines}
+    # As in "1 2<TAB>5", or numbers aligned with any mix of tabs and spaces.
+    if all(_TWO_NUMBERS.match(line.partition(mark)[0]) for line in body):
+        return True
+    if len(counts) > 1 and all(is_number(word) for line in body for word in line.split()):
+        return True
+    if mark != "," or not _are_commas_decimal(line.split() for line in lines):
+        return False
+    if len(lines[0].split()) == 1:
+        return options.decimal == "," and options.role == "features"
+    if options.decimal is not None or counts != {1}:
+        return options.decimal != "."
+    flag = f"--{options.flag('delimiter')}"
+    problem = (
+        "Expected one delimiter, got spaces and a comma that may be a decimal one on each line. "
+        f"Pass {flag} comma or {flag} whitespace."
+    )
+    raise input_error(path, problem)

@@ -62,12 +62,11 @@ class Decoder:
         """Finish what `readinto` gave. `text` starts on `line`, and splits no character."""
         if text.isascii() or self._name != "utf-8":
             return text
+        stray: int | None = None
         try:
             text.decode()
         except UnicodeDecodeError as error:
             stray = error.start
-        else:
-            stray = None
         if stray is not None and self._other is None:
             self._other = line + text.count(b"\n", 0, stray), text[stray]
         if self._utf8_line is None:

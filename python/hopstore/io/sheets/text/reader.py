@@ -1,9 +1,7 @@
 """A delimited text file as a sheet."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from hopstore.io.sheets.rows import Columns, Rows, input_error, is_number, is_position, show
@@ -97,7 +95,7 @@ class TextFile(Sheet):
         rows, width = slice(int(self._has_header), None), self.columns.width
         values = ColumnSlices(with_points(self._top.fields.take(range(width), rows)), width)
         lines = self._top.cut.rows.lines[rows]
-        return Rows(self.columns, cast("dict[int, pa.Array]", values), lines)
+        return Rows(self.columns, values, lines)
 
     def batches(self, wanted: Wanted) -> Iterator[Rows]:
         self._has_ids = bool(wanted.exact)
@@ -176,9 +174,11 @@ class TextFile(Sheet):
         is_alone = len(first) > 1 and not any(first[1:]) and not is_number(first[0])
         below = is_header(second, rest, [0], lambda _: False)
         if is_alone:
-            is_suspect = below or (verdict is not False and not any(map(is_number, second)))
+            is_suspect = bool(below) or (verdict is not False and not any(map(is_number, second)))
         else:
-            is_suspect = is_guessed and verdict is not False and below and has_column_names(second)
+            is_suspect = (
+                is_guessed and verdict is not False and bool(below) and has_column_names(second)
+            )
         if is_suspect:
             flag, line = f"--{self._options.flag('skip')}", self._first_line
             problem = (

@@ -51,7 +51,7 @@ class Records:
         return Records(self.text[part], self.lines[part])
 
     def where(self, keep: NDArray[np.bool_]) -> "Records":
-        return self if keep.all() else Records(self.text.filter(keep), self.lines[keep])
+        return self if keep.all() else Records(self.text.filter(pa.array(keep)), self.lines[keep])
 
     def pieces(self, size: int) -> Iterator["Records"]:
         """In parts of about `size` bytes."""
