@@ -176,7 +176,11 @@ def _is_spaced(path: Path, lines: list[str], mark: str, options: ReadOptions) ->
     if mark != "," or not _are_commas_decimal(line.split() for line in lines):
         return False
     if len(lines[0].split()) == 1:
-        return options.decimal == "," and options.role == "features"
+        if options.role != "features":
+            return False
+        if options.decimal is None:  # Nobody writes the integers -0 and 05.
+            return any(re.search(r"-0,|,0[0-9]", line) for line in lines) and max(counts) == 1
+        return options.decimal == ","
     if options.decimal is not None or counts != {1}:
         return options.decimal != "."
     flag = f"--{options.flag('delimiter')}"
