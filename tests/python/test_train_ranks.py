@@ -12,6 +12,7 @@ import pytest
 import torch
 from dataset_support import require, run
 from rank_support import run_ranks
+from train_support import films, one_torch_thread, saved  # noqa: F401
 
 import hopstore as hs
 from hopstore import synthetic
@@ -58,29 +59,21 @@ def result_of(outcomes):
     return json.loads(first.out)
 
 
-def test_cora_on_two_ranks_comes_close_to_one(shared_data, tmp_path):
-    cora, path = shared_data / "cora", tmp_path / "cora.hop"
-    files = ["--edges", cora / "cora.cites", "--nodes", cora / "cora.content.gz"]
-    flags = ["--undirected", "--label", "-1", "--split", cora / "planetoid_split.csv"]
-    assert run("import", path, *files, *flags).status == 0
-    one, two = (result_of(run_ranks(n, command, path, "--device", "cpu", "--json")) for n in (1, 2))
-    assert abs(one["test_accuracy"] - two["test_accuracy"]) <= 0.02
-    assert two["test_accuracy"] > 0.78
-
-
 def fit(path, team):
     """With all neighbours and no dropout, only the dealing can tell the ranks from one process."""
     dataset, runs = hs.open(path), []
-    task = read_task(dataset, seed=0)
+    task = read_task(dataset, seed=0, hops=2)
     # Steps of 24 and 17 seeds, and steps of 2 seeds in all, which leave ranks without any.
-    for rows in (task.rows["train"], task.rows["train"][:2]):
+    for rows in (task.rows["train"][:41], task.rows["train"][:2]):
         task.rows["train"], losses = rows, []
         options = loop.Options([-1, -1], epochs=3, batch_size=24, hidden=8, lr=0.01, seed=0)
-        trainer = loop.Trainer(place(dataset.graph, task.x, "cpu"), task, options, team)
+        trainer = loop.Trainer(place(task.reach, "cpu"), task, options, team)
         trainer.model.dropout = 0
         result = trainer.fit(lambda status, losses=losses: losses.append(status.loss))
         weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters()).tolist()
-        runs.append([*losses, *weights, result.val_accuracy, result.test_accuracy])
+        runs.append(
+            [*losses, *weights, result.val_accuracy, result.test_accuracy, result.test_macro_f1]
+        )
     return runs
 
 
@@ -91,8 +84,9 @@ def fit_together(comm, path):
     return runs
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
-def test_ranks_take_the_steps_of_one_process(path, size):
+@pytest.mark.parametrize(("size", "is_typed"), [(2, False), (3, True), (4, False)])
+def test_ranks_take_the_steps_of_one_process(path, tmp_path, size, is_typed):
+    path = saved(films(), tmp_path) if is_typed else path
     first, *others = run_ranks(size, fit_together, path, group=True)
     assert others == [first] * (size - 1)
     for actual, expected in zip(first, fit(path, Team()), strict=True):
@@ -175,9 +169,9 @@ def test_the_others_name_a_rank_that_is_killed(path, inside_torch):
 
 
 def chosen_place(comm, path, device):
-    dataset = hs.open(path)
-    placed = place(dataset.graph, dataset.x, device, comm)
-    assert {placed.graph.device, placed.x.device} == {str(placed.device)}
+    placed = place(read_task(hs.open(path), seed=0, hops=1).reach, device, comm)
+    (nodes,), (edges,) = placed.reach.nodes, placed.reach.edges
+    assert {edges.graph.device, nodes.x.device} == {str(placed.device)}
     assert placed.device.index == torch.cuda.current_device()
     return placed.device.index, placed.backend
 

@@ -46,7 +46,7 @@ def films(num_movies=120):
         ("movie", "gets", "review"): (movies[:2], movies[:2]),
     }.items():
         data[key].edge_index = torch.stack([src, dst])
-    data["acts_in"].edge_weight = torch.arange(2 * num_movies) % 5 - 2.0
+    data["acts_in"].edge_weight = torch.arange(2.0 * num_movies) % 5
     data["casts"].time = -movies
     return data
 

@@ -42,7 +42,7 @@ def _sample(table: Table) -> Iterator[torch.Tensor]:
     """Yield evenly spaced rows, in blocks."""
     width = math.prod(table.shape[1:])
     picks = torch.arange(0, len(table), math.ceil(len(table) * width / _SAMPLE_VALUES))
-    for rows in picks.split(math.ceil(_BLOCK_VALUES / width)):
+    for rows in torch.split(picks, math.ceil(_BLOCK_VALUES / width)):
         yield table.gather(rows, dtype="float32").reshape(-1, width).nan_to_num_(0, 0, 0)
 
 
