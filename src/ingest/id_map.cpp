@@ -1,11 +1,13 @@
 #include "ingest/id_map.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <functional>
 #include <stdexcept>
 
 #include "core/message.h"
+#include "core/parallel.h"
 #include "core/random.h"
 #include "ingest/plain_integer.h"
 #include "ingest/scratch_file.h"
@@ -13,7 +15,9 @@
 namespace hopstore::ingest {
 namespace {
 
-constexpr std::int64_t kLinesAtOnce = 64;
+constexpr std::int64_t kLinesAtOnce = 32;
+constexpr std::int64_t kLinesInTask = 1 << 14;
+constexpr std::int64_t kLeastSlots = 256;
 constexpr std::int64_t kAlwaysDirect = 1 << 22;
 
 void require_columns(std::span<const IdColumn> columns, std::int64_t length, std::int64_t rows) {
@@ -39,6 +43,12 @@ IdMap::Key IdMap::key_of(std::string_view text) {
   return {static_cast<std::int64_t>(std::hash<std::string_view>{}(text)), true, text};
 }
 
+inline IdMap::Key IdMap::key_of(const IdColumn& column, std::int64_t line) {
+  const std::int64_t value = column.values[line];
+  if (!column.is_text) return {value};
+  return key_of(column.bytes.substr(value, column.values[line + 1] - value));
+}
+
 std::string_view IdMap::word_of(std::int64_t row) const {
   const char* at = text_.data() + values_[row];
   return {at + sizeof(std::uint32_t), load<std::uint32_t>(at)};
@@ -56,19 +66,41 @@ HOPSTORE_KERNEL void IdMap::prefetch(const Key& key) const {
   }
 }
 
-/// The entry of a key. If it is 0, the caller may fill it in.
-inline std::uint32_t& IdMap::entry_of(const Key& key) {
-  if (is_direct(key)) return direct_[key.value];
+/// The slot that has a key, or else the free one where it belongs.
+inline IdMap::Slot& IdMap::slot_of(const Key& key) const {
   for (std::int64_t at = hash_slot(key.value, slots_.size());; ++at) {
     if (at == slots_.size()) at = 0;
     Slot& slot = slots_[at];
-    if (slot.entry == 0) {
-      slot = {key.value, 0, key.is_word};
-      return slot.entry;
+    if (slot.entry == 0 || (slot.value == key.value && slot.is_word == key.is_word &&
+                            (!key.is_word || word_of(slot.entry - 1) == key.word))) {
+      return slot;
     }
-    if (slot.value == key.value && slot.is_word == key.is_word &&
-        (!key.is_word || word_of(slot.entry - 1) == key.word)) {
-      return slot.entry;
+  }
+}
+
+/// The entry of a key. If it is 0, the caller fills it in.
+inline std::uint32_t& IdMap::entry_of(const Key& key) {
+  if (is_direct(key)) return direct_[key.value];
+  Slot& slot = slot_of(key);
+  slot = {key.value, slot.entry, key.is_word};
+  return slot.entry;
+}
+
+void IdMap::look_up(const IdColumn& column, std::int64_t begin, std::int64_t end,
+                    std::uint32_t* rows) const {
+  // A loop this short keeps more misses in flight than prefetches do.
+  const std::uint32_t* direct = direct_.data();
+  const std::int64_t limit = column.is_text ? 0 : direct_.size();
+  const std::int64_t* values = column.values.data();
+  for (; begin < end && in_range(values[begin], limit); ++begin) {
+    rows[begin] = direct[values[begin]] - 1;
+  }
+  std::array<Key, kLinesAtOnce> keys;
+  for (; begin < end; begin += kLinesAtOnce) {
+    const std::int64_t count = std::min(kLinesAtOnce, end - begin);
+    for (std::int64_t i = 0; i < count; ++i) prefetch(keys[i] = key_of(column, begin + i));
+    for (std::int64_t i = 0; i < count; ++i) {
+      rows[begin + i] = (is_direct(keys[i]) ? direct[keys[i].value] : slot_of(keys[i]).entry) - 1;
     }
   }
 }
@@ -93,10 +125,11 @@ std::uint32_t IdMap::append(const Key& key) {
   return static_cast<std::uint32_t>(++size_);
 }
 
-void IdMap::make_room(std::int64_t count) {
-  values_.grow(*allowance_, size_ + count);
-  is_word_.grow(*allowance_, size_ + count);
-  if (4 * (num_hashed_ + count) <= 3 * slots_.size()) return;
+/// Makes room for one more id.
+void IdMap::make_room() {
+  values_.grow(*allowance_, size_ + 1);
+  is_word_.grow(*allowance_, size_ + 1);
+  if (4 * num_hashed_ < 3 * slots_.size()) return;
 
   // The array takes at most 64 bytes an id, and grows only for ids that would fill the hash table.
   const std::int64_t bound = std::max(kAlwaysDirect, 8 * size_);
@@ -112,7 +145,7 @@ void IdMap::make_room(std::int64_t count) {
     num_hashed_ += is_direct({values_[row], is_word_[row]}) ? 0 : 1;
   }
   // The share of all rows spreads the cost of this pass over many new ids.
-  slots_.reset(*allowance_, (5 * (num_hashed_ + count) / 2) + (size_ / 8));
+  slots_.reset(*allowance_, kLeastSlots + (5 * num_hashed_ / 2) + (size_ / 8));
   for (std::int64_t row = 0; row < size_; ++row) {
     const Key key = is_word_[row] ? key_of(word_of(row)) : Key{values_[row]};
     entry_of(key) = static_cast<std::uint32_t>(row + 1);
@@ -123,29 +156,21 @@ void IdMap::number(std::span<const IdColumn> columns, bool add, std::span<std::u
   const std::int64_t width = std::ssize(columns);
   const std::int64_t length = columns.empty() ? 0 : columns[0].size();
   require_columns(columns, length, std::ssize(rows));
-  std::vector<Key> keys(width * kLinesAtOnce);
-  for (std::int64_t first = 0; first < length; first += kLinesAtOnce) {
-    const std::int64_t count = std::min(kLinesAtOnce, length - first);
-    make_room(width * count);
-    for (std::int64_t column = 0; column < width; ++column) {
-      const auto [values, is_text, bytes] = columns[column];
-      for (std::int64_t line = first; line < first + count; ++line) {
-        Key& key = keys[((line - first) * width) + column];
-        if (is_text) {
-          key = key_of(bytes.substr(values[line], values[line + 1] - values[line]));
-        } else {
-          key.value = values[line];
-        }
-        prefetch(key);
-      }
-    }
-    const Key* key = keys.data();
-    for (std::int64_t line = first; line < first + count; ++line) {
-      for (std::int64_t column = 0; column < width; ++column, ++key) {
-        std::uint32_t& entry = entry_of(*key);
-        if (entry == 0 && add) entry = append(*key);
-        rows[(column * length) + line] = entry - 1;
-      }
+  make_room();
+  // Most ids are known, and any thread can find those. Only the new ones need an order.
+  parallel_blocks(length, kLinesInTask, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = 0; i < width; ++i) look_up(columns[i], begin, end, &rows[i * length]);
+  });
+  if (!add || std::ranges::find(rows, kNoRow) == rows.end()) return;
+  for (std::int64_t line = 0; line < length; ++line) {
+    for (std::int64_t i = 0; i < width; ++i) {
+      std::uint32_t& row = rows[(i * length) + line];
+      if (row != kNoRow) continue;
+      make_room();
+      const Key key = key_of(columns[i], line);
+      std::uint32_t& entry = entry_of(key);
+      if (entry == 0) entry = append(key);
+      row = entry - 1;
     }
   }
 }

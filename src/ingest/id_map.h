@@ -66,11 +66,15 @@ class IdMap {
 
   [[nodiscard]] static Key key_of(std::string_view text);
   [[nodiscard]] std::string_view word_of(std::int64_t row) const;
+  [[nodiscard]] static Key key_of(const IdColumn& column, std::int64_t line);
   [[nodiscard]] bool is_direct(const Key& key) const;
   void prefetch(const Key& key) const;
+  [[nodiscard]] Slot& slot_of(const Key& key) const;
   [[nodiscard]] std::uint32_t& entry_of(const Key& key);
+  void look_up(const IdColumn& column, std::int64_t begin, std::int64_t end,
+               std::uint32_t* rows) const;
   [[nodiscard]] std::uint32_t append(const Key& key);
-  void make_room(std::int64_t count);
+  void make_room();
 
   std::shared_ptr<Allowance> allowance_;
   std::int64_t size_ = 0;
