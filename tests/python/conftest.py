@@ -122,7 +122,8 @@ def two_gpus():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a small text come in many batches."""
-    monkeypatch.setattr("hopstore.io.sheets.text.blocks.BLOCK_BYTES", 2048)
+    for name in ("BLOCK_BYTES", "TOP_BYTES"):
+        monkeypatch.setattr(f"hopstore.io.sheets.text.blocks.{name}", 2048)
 
 
 @pytest.fixture(scope="session")

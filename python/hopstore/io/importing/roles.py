@@ -40,7 +40,7 @@ def node_id_column(columns: Columns, sample: Sequence[Sequence[str]], warn: Warn
     """The first column, unless the header gives reason to ask for --id."""
     index = index_columns(columns)
     others = [i for i in range(1, columns.width) if i not in index]
-    rivals = [i for i in others if _is_id_name(columns.name(i))]
+    rivals = [i for i in others if is_id_name(columns.name(i))]
     if index and rivals:
         problem = (
             f"Expected ids in the first column, got what looks like a row index beside "
@@ -52,7 +52,7 @@ def node_id_column(columns: Columns, sample: Sequence[Sequence[str]], warn: Warn
         rivals = [
             i for i in others if len({row[i] for row in sample if row[i].isdigit()}) == len(sample)
         ]
-    elif _is_id_name(columns.name(0)):
+    elif is_id_name(columns.name(0)):
         rivals = [i for i in rivals if "".join(_words(columns.name(i))) in ("id", "nodeid")]
     if rivals and sample:
         meant = columns.name(rivals[0]) if not columns.name(rivals[0]).isdigit() else rivals[0]
@@ -66,7 +66,7 @@ def features_id_column(sheet: Sheet, *, is_expected: bool) -> list[int]:
     if sheet.is_keyed or sheet.row_shape is not None:
         return [0] if sheet.is_keyed else []
     index = index_columns(columns)
-    named = [i for i in range(columns.width) if i not in index and _is_id_name(columns.name(i))]
+    named = [i for i in range(columns.width) if i not in index and is_id_name(columns.name(i))]
     if len(named) == 1:
         return named
     firsts = [row[0] for row in sheet.sample]
@@ -92,7 +92,7 @@ def split_id_column(
     rest = [i for i in among if i not in index]
     found = (
         [i for i in same if i not in index]
-        or same + [i for i in rest if _is_id_name(columns.name(i))]
+        or same + [i for i in rest if is_id_name(columns.name(i))]
         or [i for i in rest if holds_ids(i)]
         or rest[:1]
         or among
@@ -184,6 +184,6 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", spaced)
 
 
-def _is_id_name(name: str) -> bool:
+def is_id_name(name: str) -> bool:
     words = _words(name)
     return bool(words) and (words[-1] in _ID_WORDS or words in (["name"], ["node", "name"]))

@@ -103,8 +103,8 @@ class Keys:
 
 def plan_of_flags(flags: Mapping[str, Any]) -> Plan:
     keys = Keys(flags, "")
-    nodes = _node_plan("node", keys, files="nodes", time="node-time")
-    edges = _edge_plan(("node", "to", "node"), keys, files="edges")
+    nodes = node_plan("node", keys, files="nodes", time="node-time")
+    edges = edge_plan(("node", "to", "node"), keys, files="edges")
     if not nodes.time and not edges.time and (keys.text("time-unit") or keys.text("time-format")):
         raise keys.error("Expected --time along with --time-unit or --time-format, got none.")
     return Plan([nodes], [edges])
@@ -121,7 +121,7 @@ def plan_of_schema(path: Path) -> Plan:
         keys = Keys(values or {}, f"{path}, nodes, {name}: ", path.parent)
         if type(name) is not str or not name:
             raise keys.error(f"Expected the type's name to be a word, got {name!r}. Quote it.")
-        nodes[name] = _node_plan(name, keys, files="files", time="time")
+        nodes[name] = node_plan(name, keys, files="files", time="time")
         keys.refuse_others()
     edges = []
     for number, values in enumerate(entries):
@@ -138,14 +138,14 @@ def plan_of_schema(path: Path) -> Plan:
                     f"files is listed as `{end}: {{}}`."
                 )
             nodes.setdefault(end, NodePlan(end))
-        edges.append(_edge_plan((kind[0], kind[1], kind[2]), keys, files="files"))
+        edges.append(edge_plan((kind[0], kind[1], kind[2]), keys, files="files"))
         keys.refuse_others()
     if not edges:
         raise top.error("Expected at least one edge type under edges, got none.")
     return Plan(list(nodes.values()), edges)
 
 
-def _node_plan(name: str, keys: Keys, *, files: str, time: str) -> NodePlan:
+def node_plan(name: str, keys: Keys, *, files: str, time: str) -> NodePlan:
     return NodePlan(
         name,
         files=keys.files(files, "nodes", is_main=files == "files"),
@@ -161,7 +161,7 @@ def _node_plan(name: str, keys: Keys, *, files: str, time: str) -> NodePlan:
     )
 
 
-def _edge_plan(kind: tuple[str, str, str], keys: Keys, *, files: str) -> EdgePlan:
+def edge_plan(kind: tuple[str, str, str], keys: Keys, *, files: str) -> EdgePlan:
     reverse = keys.get("reverse", (bool, str), "true, false or the reverse type's name")
     if (sources := keys.files(files, "edges", is_main=True)) is None:
         raise keys.error(f"Expected {files}, got none.")

@@ -12,7 +12,7 @@ from hopstore.io.draft import Draft, drafting
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.importing.importer import import_dataset
 from hopstore.io.importing.plan import NodePlan, Plan
-from hopstore.io.importing.schema import _edge_plan, _node_plan
+from hopstore.io.importing.schema import edge_plan, node_plan
 from hopstore.io.manifest import UNTYPED, NodeType
 from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of
 from hopstore.io.saving.keywords import Keywords, is_frame
@@ -87,8 +87,8 @@ def _plan(data: Any, options: Mapping[str, Any]) -> Plan:
             f"matrix, a data frame or a mapping of frames, got a {type(data).__name__}."
         )
     keys = Keywords({**options, "edges": data})
-    nodes = _node_plan(UNTYPED[0], keys, files="nodes", time="node-time")
-    edges = _edge_plan(UNTYPED, keys, files="edges")
+    nodes = node_plan(UNTYPED[0], keys, files="nodes", time="node-time")
+    edges = edge_plan(UNTYPED, keys, files="edges")
     keys.refuse_others()
     if not nodes.time and not edges.time and options.keys() & set(_OF_ANY):
         raise keys.error("Expected time= along with time_unit= or time_format=, got none.")
@@ -115,7 +115,7 @@ def _typed_plan(data: Mapping[Any, Any], options: dict[str, Any]) -> Plan:
             raise TypeError(f"[save] Expected a node type's name to be a word, got {show(name)}.")
         own = _entry(entry)
         keys = Keywords(own if own.get("frame") is None else of_nodes | own, f"nodes[{name!r}]")
-        nodes[name] = _node_plan(name, keys, files="frame", time="time")
+        nodes[name] = node_plan(name, keys, files="frame", time="time")
         keys.refuse_others()
     for kind, entry in data.items():
         is_triple = isinstance(kind, tuple) and len(kind) == 3
@@ -127,7 +127,7 @@ def _typed_plan(data: Mapping[Any, Any], options: dict[str, Any]) -> Plan:
         for end in kind[::2]:
             nodes.setdefault(end, NodePlan(end))
         keys = Keywords(options | _entry(entry), f"edges[{kind}]")
-        edges.append(_edge_plan(kind, keys, files="frame"))
+        edges.append(edge_plan(kind, keys, files="frame"))
         keys.refuse_others()
     return Plan(list(nodes.values()), edges)
 

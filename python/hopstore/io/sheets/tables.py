@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from hopstore.io.importing.roles import _is_id_name
+from hopstore.io.importing.roles import is_id_name
 from hopstore.io.sheets.rows import Columns, Rows, input_error, is_list, is_text
 from hopstore.io.sheets.sheet import Role, Wanted
 from hopstore.io.sheets.typed import (
@@ -131,9 +131,9 @@ def _arrange(schema: pa.Schema, role: Role, total: int) -> tuple[list[_Column], 
     unnamed = [each for each in index if each not in named]
     if role == "edges":
         return (index + own, []) if len(index) == 2 else (own + named, unnamed)
-    if named or len(unnamed) != 1 or any(_is_id_name(name) for name, _ in own):
+    if named or len(unnamed) != 1 or any(is_id_name(name) for name, _ in own):
         has_own_id = any(name.casefold() == "id" for name, _ in own)
-        is_id = not has_own_id or any(_is_id_name(name) for name, _ in named)
+        is_id = not has_own_id or any(is_id_name(name) for name, _ in named)
         return named + own if is_id else own + named, unnamed
 
     source = unnamed[0][1]
