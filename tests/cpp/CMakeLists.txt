@@ -32,7 +32,9 @@ if(HOPSTORE_GOOGLETEST)
   target_link_libraries(hopstore_tests PRIVATE hopstore GTest::gtest_main)
 
   add_test(NAME native COMMAND hopstore_tests --gtest_brief=1)
-  add_test(NAME portable COMMAND hopstore_tests --gtest_brief=1)
+  # The suites that reach code with a vector form, or that takes huge pages.
+  add_test(NAME portable COMMAND hopstore_tests --gtest_brief=1
+    --gtest_filter=BufferPool.*:Convert.*:Disk.*:Graph.*:Region.*:Sample.*:Sampler.*:Table.*)
   set_tests_properties(portable PROPERTIES ENVIRONMENT "HOPSTORE_SIMD=0;HOPSTORE_HUGE_PAGES=0")
   set_tests_properties(native portable PROPERTIES TIMEOUT 900)
 else()
