@@ -1,6 +1,7 @@
 """Reads the files of one edge type."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ class EdgeImport:
 
     def read(self) -> None:
         self.parts.read(self._read_sheet)
+        self._shop.catch_up()
         if not self._graphs:
             self._start(Values(np.empty(0, np.int64) if self._clock else None))
         for graph in self._graphs:
@@ -133,9 +135,7 @@ class EdgeImport:
             )
             if not self._graphs:
                 self._start(values)
-            self._graphs[0].add(sources, destinations, values)
-            for reverse in self._graphs[1:]:
-                reverse.add(destinations, sources, values)
+            self._shop.behind(partial(self._add, sources, destinations, values))
 
         roles = {"source": ends[:1], "destination": ends[1:]}
         roles |= {"weight": weight * self._weights.is_usable, "edge features": features}
@@ -152,6 +152,11 @@ class EdgeImport:
         if self._is_within:
             return list(self._ends[0].number(rows, ends, add=True))
         return [n.number(rows, [end], add=True)[0] for n, end in zip(self._ends, ends, strict=True)]
+
+    def _add(self, sources: NDArray[Any], destinations: NDArray[Any], values: Values) -> None:
+        self._graphs[0].add(sources, destinations, values)
+        for reverse in self._graphs[1:]:
+            reverse.add(destinations, sources, values)
 
     def _start(self, first: Values) -> None:
         self._graphs = [

@@ -4,6 +4,7 @@ import os
 import resource
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -38,6 +39,8 @@ class Workshop:
         self.draft = draft
         self.report = report
         self._stack = stack
+        self._helper = stack.enter_context(ThreadPoolExecutor(1, "hopstore-sort"))
+        self._pending: Future[None] | None = None
         spare = max(memory - RESERVED_BYTES, memory // 8)
         self._sort_bytes = spare // 3
         self.allowance = _core.Allowance(os.fsencode(draft.folder), spare - self._sort_bytes)
@@ -58,6 +61,17 @@ class Workshop:
             payload_bytes=payload_bytes,
             undirected=undirected,
         )
+
+    def behind(self, work: Callable[[], None]) -> None:
+        """Start `work` on another thread, once the work before it has ended."""
+        self.catch_up()
+        self._pending = self._helper.submit(work)
+
+    def catch_up(self) -> None:
+        """Wait for the work behind, and raise what it raised."""
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
 
     def scratch_file(self) -> IO[bytes]:
         return self._stack.enter_context(tempfile.TemporaryFile(dir=self.draft.folder))
