@@ -1,4 +1,4 @@
-"""The PyG loaders give the same batches from a dataset as from its `to_pyg`."""
+"""The PyG loaders give the same batches from a dataset as from its `to_pyg` in time order."""
 
 import numpy as np
 import pytest
@@ -13,25 +13,39 @@ require("torch_geometric")
 from torch_geometric.data import Data  # noqa: E402
 from torch_geometric.sampler import NodeSamplerInput  # noqa: E402
 
-from hopstore.pyg import (  # noqa: E402
-    LinkNeighborLoader,
-    NeighborLoader,
-    NeighborSampler,
-    stored_edges,
-)
+from hopstore.pyg import LinkNeighborLoader, NeighborLoader, NeighborSampler  # noqa: E402
+
+
+def in_time_order(ds):
+    """Return `to_pyg` with each type's edges sorted by time, and their ids as `edge_order`."""
+    data = ds.to_pyg()
+    for key, store in zip(ds.edge_types, data.edge_stores, strict=True):
+        if (times := ds[key].time) is not None:
+            order = torch.from_numpy(np.argsort(times[:], kind="stable"))
+            store.edge_index, store.edge_order = store.edge_index[:, order], order
+            time = "edge_time" if "edge_time" in store else "time"
+            for name in set(store) & {"edge_attr", "edge_weight", time}:
+                store[name] = store[name][order]
+    return data
+
+
+def values_of(batch):
+    for store in batch.edge_stores:
+        if "edge_order" in store:
+            store.e_id = store.pop("edge_order")
+    return plain(batch, "_mask")
 
 
 def assert_same_batches(ds, kind, **options):
     made, wanted = (
-        [plain(b, "_mask") for b in kind(own, [3, 2], batch_size=16, seed=1, **options)]
-        for own in (ds, ds.to_pyg())
+        list(map(values_of, kind(own, [3, 2], batch_size=16, seed=1, **options)))
+        for own in (ds, in_time_order(ds))
     )
     assert made == wanted
     assert any(name == "edge_index" and value[1] > [2, 0] for (_, name), value in made[0].items())
 
 
-def test_typed_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_edges, "_CHUNK", 7)
+def test_typed_batches(tmp_path):
     for seed, time in enumerate(("time", "edge_time")):
         hs.save(random_typed(seed, node_times=time != "time"), tmp_path / "d.hop")
         ds = hs.open(tmp_path / "d.hop", cache="64KiB" if seed else None)
@@ -46,10 +60,14 @@ def test_typed_batches(tmp_path, monkeypatch):
         ):
             assert_same_batches(ds, NeighborLoader, input_nodes="user", **options)
         links = {"neg_sampling": "binary", "exclude_targets": True, "strict_negatives": True}
+        rates = RATES, ds[RATES].graph.to_edges()
         for options in (
-            {"edge_label_index": RATES, **links},
-            {"edge_label_index": FOLLOWS, "weight_attr": "edge_weight"},
-            {"edge_label_index": RATES, "time_attr": time, "edge_label_time": ds[RATES].time},
+            {"edge_label_index": rates, **links},
+            {
+                "edge_label_index": (FOLLOWS, ds[FOLLOWS].graph.to_edges()),
+                "weight_attr": "edge_weight",
+            },
+            {"edge_label_index": rates, "time_attr": time, "edge_label_time": ds[RATES].time},
         ):
             assert_same_batches(ds, LinkNeighborLoader, **options)
 
@@ -80,11 +98,17 @@ def test_batches_without_types(tmp_path):
 def test_the_stored_tables_are_sampled_in_place(tmp_path):
     hs.save(random_typed(0), tmp_path / "d.hop")
     ds = hs.open(tmp_path / "d.hop")
-    for key, options in ((RATES, {"time_attr": "time"}), (FOLLOWS, {"weight_attr": "edge_weight"})):
+    by_weight = {"weight_attr": "edge_weight"}
+    for key, options in (
+        (RATES, {}),
+        (RATES, {"time_attr": "time"}),
+        (RATES, by_weight),
+        (FOLLOWS, by_weight),
+    ):
         sampler = NeighborSampler(ds, [2], **options)
         graph = sampler._graphs(sampler.read())[0][key]
-        for table in (graph.indices, graph.edge_ids, graph.times or graph.weights):
-            assert table.core.region.is_file
+        for table in (graph.indices, graph.edge_ids, graph.times, graph.weights):
+            assert table is None or table.core.region.is_file
     with pytest.raises(ValueError, match=r"got 'stars'. The dataset has .*'edge_weight', 'time'"):
         NeighborSampler(ds, [2], weight_attr="stars")
     seeds = NodeSamplerInput(None, torch.arange(23), input_type="user")

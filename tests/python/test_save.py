@@ -1,6 +1,7 @@
 """`hs.save` from PyG, graphs, datasets, matrices and frames, and `to_pyg` back."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from dataset_support import contents, edge_list, require, run, run_import
 from stored_support import FORMAT_V1_TYPED, everything, plain, random_typed
 
 import hopstore as hs
+from hopstore import _core
 from hopstore.io import blocks, npy
 from hopstore.io.verify import find_damage
 
@@ -92,6 +94,43 @@ def test_labels_become_classes_and_count_the_nodes(saved):
         assert ds.split["val"].tolist() == [0, 2]
 
 
+def test_labels_and_ids_as_pandas_holds_them(saved):
+    pd = pytest.importorskip("pandas")
+    graph = hs.Graph.from_edges(*EDGES)
+    for y, classes, wanted in (
+        (pd.Series(["b", None, "a"]), None, ([1, -1, 0], ["a", "b"])),
+        (pd.Series(["b", None, "a"], dtype="string"), ["b", "a"], ([0, -1, 1], ["b", "a"])),
+        (pd.Series([1, None, 0], dtype="Int8"), torch.arange(2), ([1, -1, 0], ["0", "1"])),
+        (pd.Series([True, None, False], dtype="boolean"), None, ([1, -1, 0], None)),
+    ):
+        ds = saved(graph, y=y, classes=classes, ids=pd.Categorical(list("cab")))
+        assert (ds.y[:].tolist(), ds.classes, ds.ids.tolist()) == (*wanted, list("cab"))
+    ds = saved(Data(edge_index=EDGES, y=np.array(list("bab"))), ids=[2**63, 1, 2])
+    assert (ds.y[:].tolist(), ds.classes, ds.ids[0]) == ([1, 0, 1], ["a", "b"], 2**63)
+
+    edges, nodes = pd.DataFrame({"src": ["a"], "dst": ["b"]}), pd.DataFrame({"id": list("cab")})
+    y = pd.Series([0, 1, 2], list("abc"))
+    assert saved(edges, nodes=nodes, y=y.loc[nodes.id]).y[:].tolist() == [2, 0, 1]
+    for data, options in (
+        (edges, {"nodes": nodes, "y": y}),
+        (graph, {"ids": nodes.id, "split": {"train": y > 0}}),
+        (graph, {"x": pd.DataFrame({"a": [0.5, 0.25, 1]}).sort_values("a")}),
+    ):
+        with pytest.raises(ValueError, match="index that lists their ids in another order"):
+            saved(data, **options)
+
+
+def test_tables_on_disk_are_copied_by_gathers_and_only_if_they_fit(saved, tmp_path, monkeypatch):
+    x = torch.arange(12.0).view(3, 4).bfloat16()
+    ds = hs.open(saved(Data(x=x, edge_index=EDGES)).path, cache=0)
+    assert saved(ds).to_pyg().x.equal(x) and ds.x.cache_stats.misses == 3
+    assert ds.to_pyg().x.equal(x) and ds.x.cache_stats.misses == 6
+
+    monkeypatch.setattr(_core, "system_info", lambda: SimpleNamespace(available_bytes=100))
+    with pytest.raises(MemoryError, match=r"\[to_pyg\] .*got 100 B of free memory"):
+        ds.to_pyg()
+
+
 def test_one_warning_names_all_that_is_left_out(saved):
     data = Data(x=torch.ones(3, 1), edge_index=EDGES, pos=torch.ones(3, 2), y=torch.ones(1))
     data.update({"name": "g", "train_mask": torch.ones(3, 10).bool(), "time": torch.rand(3)})
@@ -132,6 +171,15 @@ def test_a_dataset_is_saved_over_itself_and_its_copy_is_the_users(saved, tmp_pat
     wider = saved(ds, dtype="float64")
     np.testing.assert_equal([everything(ds), everything(wider)], [wanted] * 2)
     assert wider["user"].x.dtype == wider["rates"].edge_attr.dtype == "float64"
+
+
+def test_a_damaged_graph_is_not_saved(saved):
+    path = saved(Data(edge_index=EDGES, num_nodes=3)).path
+    with (path / "edges0.indices.npy").open("r+b") as file:
+        file.seek(npy.DATA_OFFSET)
+        file.write(b"\x07")
+    with pytest.raises(IndexError, match=r"indices in \[0, 3\), got 7"):
+        saved(hs.open(path))
 
 
 def test_a_sparse_matrix_with_arrays(saved):
@@ -223,6 +271,13 @@ def test_bad_input_is_refused_in_the_words_of_save(tmp_path):
         (graph, {"time_unit": "s"}, "got no times"),
         (graph, {"split": [0]}, "split to map"),
         (graph, {"split": {"train": [True]}}, r"one entry per node \(3\)"),
+        (graph, {"split": {"train": [1, 1, 0]}}, "each row once, got 1 again. If it is a mask"),
+        (graph, {"ids": {"a": 2, "b": 1, "c": 0}}, "ids to be a list in row order, got a dict"),
+        (graph, {"ids": {"a", "b", "c"}}, "got a set"),
+        (graph, {"y": [0, 1, 0], "classes": {0: "a", 1: "b"}}, "list in class order, got a dict"),
+        (graph, {"y": [0, 1, 0], "classes": 2}, "list in class order"),
+        (graph, {"y": [0, 1, 0], "classes": ["a", "a"]}, "distinct classes"),
+        (graph, {"y": list("abc"), "classes": ["a", "b"]}, "among classes, got 'c'"),
         (graph, {"node_time": [0.5] * 3}, "integer times"),
         (hs.Graph.from_edges([0], [1], (1, 2)), {}, "Two types of node"),
         (frame, {"weight": "--w"}, "edges: Expected weight= to be .*got '--w'"),

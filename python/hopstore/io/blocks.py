@@ -16,6 +16,7 @@ from hopstore.table import Table
 
 _OP = "write"
 _BLOCK_BYTES = 8 << 20
+_ID_BYTES = 32  # At least what a row costs to gather or convert, however narrow it is.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def blocks_of(name: str, value: Any) -> Blocks:
     if _arrays.is_tensor(value) and str(value.layout) != "torch.strided":
         entries = value.detach().cpu().to_sparse_coo().coalesce()
         return _sparse(name, tuple(value.shape), entries.indices().numpy(), entries.values())
+    if isinstance(value, Table) and value.cache_stats is not None:
+        return _on_disk(name, value)
     dtype, rows = on_host(name, value)
     return Blocks(name, dtype, rows.shape, lambda start, end: rows[start:end])
 
@@ -65,12 +68,23 @@ def write_blocks(
     count, row_shape = blocks.shape[0], blocks.shape[1:]
     writer = draft.array(owner, role, dtype or blocks.dtype, row_shape)
     writer.require_room(count)
-    step = max(1, _BLOCK_BYTES // max(1, math.prod(row_shape) * npy.item_size(blocks.dtype)))
+    row_bytes = math.prod(row_shape) * npy.item_size(blocks.dtype)
+    step = max(1, _BLOCK_BYTES // max(_ID_BYTES, row_bytes))
     for start in range(0, count, step):
         rows = blocks.read(start, min(start + step, count))
         is_kept = dtype is None or dtype == blocks.dtype
         writer.append(rows if is_kept else _converted(blocks, rows, start, writer.dtype))
     return writer.finish()
+
+
+def _on_disk(name: str, table: Table) -> Blocks:
+    """Gathers, since the mapping is outside the budget and a read that fails there is fatal."""
+
+    def read(start: int, end: int) -> NDArray[Any]:
+        ids = _arrays.to_core(_OP, "rows", np.arange(start, end))
+        return np.asarray(table.core.gather(ids, table.dtype, _gpu.DEFAULT_STREAM))
+
+    return Blocks(name, table.dtype, tuple(table.shape), read)
 
 
 def _sparse(name: str, shape: tuple[int, ...], places: Any, given: Any) -> Blocks:

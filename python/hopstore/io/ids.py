@@ -21,9 +21,14 @@ def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
 
     expected = "[write] Expected ids that are all integers of 64 bits or all strings"
     try:
-        column = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids)
+        try:
+            column = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids)
+        except OverflowError:
+            column = pa.array(ids, pa.uint64())
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise TypeError(f"{expected}, got others ({error}).") from None
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         dtype, column = "string", column.cast(pa.large_string())
     elif pa.types.is_integer(column.type) or len(column) == 0:

@@ -110,7 +110,7 @@ class EdgeValues:
         edges = self.source.edges[key]
         if edges.stored is not None and (held := edges.stored.holding(self.op, values, kind)):
             return held
-        graph = edges.in_id_order
+        graph = edges.graph
         make = functools.partial(with_values, self.op, name, graph, kind=kind)
         return self._derived(("values", key), [graph], values, kind, make)
 

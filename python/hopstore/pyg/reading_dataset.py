@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
 
-from hopstore import _arrays, _gpu
+from hopstore import _arrays, _core, _gpu
+from hopstore._sizes import show_size
 from hopstore.io import npy
 from hopstore.io.dataset import Dataset
 from hopstore.io.manifest import UNTYPED
@@ -21,6 +22,7 @@ from hopstore.pyg.stored_edges import StoredEdges
 from hopstore.table import Table
 
 _ROWS_AT_ONCE = 1 << 16
+_COPIED = {"x", "y", "edge_attr", "weight", "time"}
 
 _stored: weakref.WeakKeyDictionary[EdgeSet, StoredEdges] = weakref.WeakKeyDictionary()
 
@@ -81,6 +83,7 @@ def read_dataset(op: str, dataset: Dataset, gpu: int, custom_cls: Any) -> Source
 
 
 def to_pyg(dataset: Dataset) -> Data | HeteroData:
+    _require_room(dataset)
     parts = _Parts(dataset)
     data = parts.empty()
     for node_type, nodes in parts.nodes.items():
@@ -98,6 +101,18 @@ def to_pyg(dataset: Dataset) -> Data | HeteroData:
     return data
 
 
+def _require_room(dataset: Dataset) -> None:
+    """Arrays take their memory as they are written, and then the kernel would end the process."""
+    stored: list[Any] = [*dataset.manifest.node_types, *dataset.manifest.edge_types]
+    sizes = (each.arrays[role].size for each in stored for role in each.arrays.keys() & _COPIED)
+    needed, free = sum(sizes) + 16 * dataset.num_edges, _core.system_info().available_bytes
+    if needed > free:
+        raise MemoryError(
+            f"[to_pyg] Expected room for a copy of {show_size(needed)}, got {show_size(free)} of "
+            "free memory. The loaders take the dataset itself."
+        )
+
+
 def _present(tables: Mapping[str, Table | None]) -> dict[str, Table]:
     return {key: table for key, table in tables.items() if table is not None}
 
@@ -106,7 +121,8 @@ def _copied(table: Table) -> torch.Tensor:
     # NumPy raises MemoryError where torch would raise RuntimeError.
     bits = np.empty(table.shape, f"i{npy.item_size(table.dtype)}")
     rows = torch.from_numpy(bits).view(getattr(torch, table.dtype))
+    table = table.to("cpu")
     for start in range(0, len(table), _ROWS_AT_ONCE):
         end = min(start + _ROWS_AT_ONCE, len(table))
-        rows[start:end] = table.gather(torch.arange(start, end))
+        table.gather(np.arange(start, end), out=rows[start:end])
     return rows

@@ -234,7 +234,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         if self.time_attr is not None:
             timed, node_times = values.timed(self.time_attr)
             graphs |= timed
-        graphs = {key: graphs.get(key) or edges.in_id_order for key, edges in source.edges.items()}
+        graphs = {key: graphs.get(key) or edges.graph for key, edges in source.edges.items()}
         for key, graph in graphs.items():
             if self.is_sorted and graph.edge_ids is not None:
                 order = "destination" if graph.times is None else "destination and then by time"

@@ -12,7 +12,7 @@ from torch_geometric.data import Data, HeteroData
 
 from hopstore.graph import Graph, timed, weighted
 from hopstore.io.manifest import UNTYPED
-from hopstore.io.saving.arrays import column, labels, mask_rows, node_times, nodes_of
+from hopstore.io.saving.arrays import column, mask_rows, node_times, nodes_of, set_labels
 from hopstore.io.writer import EdgeArrays, NodeArrays
 from hopstore.pyg.reading_data import checked_edge_index, declared_count, shapes_of
 from hopstore.pyg.source import EdgeKey, NodeKey, ends_of, is_of_edges, named, store_of
@@ -157,7 +157,7 @@ def _take_nodes(key: NodeKey, count: int, store: _Store, options: dict[str, Any]
     nodes.x = store.values.pop("x", None)
     # Any other is of the graph or of its edges.
     if hasattr(y := store.values.get("y"), "shape") and _rows(y) == count:
-        nodes.y = labels(named("y", key), store.values.pop("y"))
+        set_labels(nodes, named("y", key), store.values.pop("y"))
     nodes.time = store.take(("time", "node_time"), lambda name, t: node_times(name, t, count))
     split: dict[str, Any] = {}
     for mask, name in _MASKS.items():

@@ -38,11 +38,6 @@ class Edges:
     values: Mapping[str, Any] = field(default_factory=dict)
     stored: StoredEdges | None = None  # If they are a dataset's.
 
-    @property
-    def in_id_order(self) -> Graph:
-        """`graph` with each node's edges in the order of their ids, which samples depend on."""
-        return self.graph if self.stored is None else self.stored.in_id_order
-
 
 @dataclass
 class Source:

@@ -1,6 +1,8 @@
 """Brings a user's labels, splits and times into the form in which they are stored."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -18,15 +20,11 @@ NODE_KEYWORDS = ("x", "y", "split", "classes", "ids")
 
 def nodes_of(name: str, count: int, keywords: Mapping[str, Any]) -> NodeArrays:
     """Return the node type that `NODE_KEYWORDS` and `node_time` describe."""
-    nodes = NodeArrays(name, count, x=keywords.get("x"), ids=keywords.get("ids"))
-    nodes.classes = keywords.get("classes")
-    if _arrays.is_tensor(nodes.ids):
-        nodes.ids = on_host("ids", nodes.ids)[1]
+    nodes = NodeArrays(name, count, x=keywords.get("x"))
+    nodes.ids = _in_order("ids", keywords.get("ids"), "row")
+    nodes.classes = _class_names(keywords.get("classes"))
     if (y := keywords.get("y")) is not None:
-        if (words := _words(y)) is not None and nodes.classes is None:
-            names, y = np.unique(words, return_inverse=True)
-            nodes.classes = names.tolist()
-        nodes.y = labels("y", y)
+        set_labels(nodes, "y", y)
     if (time := keywords.get("node_time")) is not None:
         nodes.time = node_times("node_time", time, count)
     if (split := keywords.get("split")) is not None:
@@ -46,8 +44,42 @@ def nodes_of(name: str, count: int, keywords: Mapping[str, Any]) -> NodeArrays:
     return nodes
 
 
-def labels(name: str, y: Any) -> Any:
+def require_row_order(keywords: Mapping[str, Any], ids_of: Callable[[], Any]) -> None:
+    """Arrays go by position, where a user of pandas may expect its index to place the rows."""
+    split = keywords.get("split")
+    masks = split.items() if isinstance(split, Mapping) else ()
+    given = {key: keywords.get(key) for key in ("x", "y", "node_time")}
+    given |= {f"split[{k!r}]": v for k, v in masks if _kind(v) == "b"}
+    for name, value in given.items():
+        if not hasattr(value, "iloc") or np.array_equal(value.index, np.arange(len(value))):
+            continue
+        index, ids = value.index.tolist(), np.asarray(ids_of(), object).tolist()
+        if index != ids and set(index) == set(ids):
+            raise ValueError(
+                f"[save] Expected {name} in the order of the nodes, got an index that lists their "
+                "ids in another order. Place its rows with .loc[ids], or pass .to_numpy() if they "
+                "are in order."
+            )
+
+
+def set_labels(nodes: NodeArrays, name: str, y: Any) -> None:
+    """Names become classes: those that `nodes` has, or else all that occur, in sorted order."""
+    if (words := _words(y)) is None:
+        nodes.y = _labels(name, y)
+        return
+    if nodes.classes is None:
+        nodes.classes = sorted(set(words) - {""})
+    numbers = {"": -1} | {word: number for number, word in enumerate(nodes.classes)}
+    try:
+        nodes.y = np.array([numbers[word] for word in words], np.int64)
+    except KeyError as error:
+        raise ValueError(f"[save] Expected {name} to be among classes, got {error}.") from None
+
+
+def _labels(name: str, y: Any) -> Any:
     """Return one column of integers or bools as int64 classes, and other targets as they are."""
+    if _kind(y) in ("i", "u", "b") and getattr(y, "hasnans", False):
+        y = y.astype("Int64").to_numpy(np.int64, na_value=-1)  # NumPy would make them floats.
     blocks = blocks_of(name, y)
     if "float" in blocks.dtype or blocks.shape[1:] not in ((), (1,)) or not blocks.shape:
         return y
@@ -88,15 +120,60 @@ def mask_rows(name: str, mask: Any, count: int) -> NDArray[np.int64]:
 
 
 def _rows(name: str, rows: Any, count: int) -> Any:
-    return mask_rows(name, rows, count) if on_host(name, rows)[0] == "bool" else rows
+    dtype, values = on_host(name, rows)
+    if dtype == "bool":
+        return mask_rows(name, rows, count)
+    if values.ndim == 1 and "int" in dtype:
+        ordered = np.sort(values)
+        if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
+            raise ValueError(
+                f"[save] Expected {name} to list each row once, got {repeats[0]} again. If it is "
+                "a mask, convert it to bools."
+            )
+    return rows
 
 
-def _words(y: Any) -> NDArray[Any] | None:
-    """Return `y` if it is a name for each node."""
+def _in_order(name: str, values: Any, item: str) -> Any:
+    """A set has no order, and a mapping would give its keys."""
+    if values is None:
+        return None
+    is_listed = hasattr(values, "__len__") and getattr(values, "ndim", 1) == 1
+    is_set = isinstance(values, Set) and not hasattr(values, "__reversed__")  # Unlike dict.keys().
+    if not is_listed or is_set or isinstance(values, Mapping | str | bytes):
+        raise TypeError(
+            f"[save] Expected {name} to be a list in {item} order, got a {type(values).__name__}."
+        )
+    return on_host(name, values)[1] if _arrays.is_tensor(values) else values
+
+
+def _class_names(classes: Any) -> list[str] | None:
+    if classes is None:
+        return None
+    names = [str(each) for each in _in_order("classes", classes, "class")]
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise ValueError(f"[save] Expected distinct classes, got {name!r} {times} times.")
+    return names
+
+
+def _kind(values: Any) -> str:
+    """NumPy's letter for the dtype, which pandas' dtypes have too."""
+    return getattr(getattr(values, "dtype", None), "kind", "O")
+
+
+def _words(y: Any) -> list[str] | None:
+    """Return `y` if it is a name for each node, with "" for those that have none."""
     if _arrays.is_tensor(y) or isinstance(y, Table) or getattr(y, "ndim", 1) != 1:
         return None
-    if getattr(getattr(y, "dtype", None), "kind", "O") not in "OUT":
+    if _kind(y) not in "OUT" or (values := np.asarray(y, dtype=object)).ndim != 1:
         return None
-    values = np.asarray(y, dtype=object)
-    is_text = values.ndim == 1 and len(values) > 0 and all(isinstance(v, str) for v in values)
-    return values if is_text else None
+    if not any(isinstance(each, str) for each in values):
+        return None
+    words = ["" if _is_missing(each) else each for each in values]
+    return [str(each) for each in words] if all(isinstance(w, str) for w in words) else None
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or type(value).__name__ == "NAType"

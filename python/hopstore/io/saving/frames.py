@@ -8,13 +8,14 @@ from typing import Any
 
 from hopstore._sizes import parse_size
 from hopstore.io.blocks import is_scipy_sparse
+from hopstore.io.dataset import open_dataset
 from hopstore.io.draft import Draft, drafting
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.importing.importer import import_dataset
 from hopstore.io.importing.plan import NodePlan, Plan
 from hopstore.io.importing.schema import edge_plan, node_plan
 from hopstore.io.manifest import UNTYPED, NodeType
-from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of
+from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of, require_row_order
 from hopstore.io.saving.keywords import Keywords, is_frame
 from hopstore.io.sheets.rows import show
 from hopstore.io.writer import write_nodes
@@ -46,6 +47,8 @@ def import_frames(
             if error.errno is not None:  # `drafting` words it again, with the user's path.
                 error.strerror = os.strerror(error.errno)
             raise
+        ids = arrays.get("ids")
+        require_row_order(arrays, lambda: open_dataset(imported).ids if ids is None else ids)
         manifest = read_folder(imported, "save", Folder.manifest)
         for entry in manifest.entries():
             (imported / entry.file).rename(draft.folder / entry.file)
@@ -60,6 +63,11 @@ def _with_arrays(
 ) -> NodeType:
     for key in arrays.keys() & read.arrays.keys():
         raise ValueError(f"[save] Expected {key} from the frames or as {key}=, got both.")
+    if "classes" in arrays and "y" in read.arrays:
+        raise ValueError(
+            "[save] Expected classes= along with y=, got it with labels from the frames, which "
+            "name their own classes."
+        )
     added = write_nodes(draft, "nodes0", nodes_of(read.name, read.num_nodes, arrays), dtype)
     classes = read.classes if added.classes is None else added.classes
     return replace(read, classes=classes, arrays=added.arrays | read.arrays)

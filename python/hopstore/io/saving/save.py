@@ -12,7 +12,7 @@ from hopstore import _arrays
 from hopstore.graph import Graph
 from hopstore.io.dataset import Dataset
 from hopstore.io.manifest import UNTYPED
-from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of
+from hopstore.io.saving.arrays import NODE_KEYWORDS, nodes_of, require_row_order
 from hopstore.io.writer import EdgeArrays, NodeArrays, write_types
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
@@ -59,6 +59,8 @@ def _save(
     elif isinstance(data, Graph):
         _refuse_others(data, options, (*NODE_KEYWORDS, "node_time", "edge_attr", "time_unit"))
         nodes = [nodes_of(UNTYPED[0], data.num_nodes, options)]
+        ids = range(data.num_nodes) if nodes[0].ids is None else nodes[0].ids
+        require_row_order(options, lambda: ids)
         edges = [EdgeArrays(UNTYPED, data, options.get("edge_attr"))]
     elif pyg is not None and isinstance(data, pyg.Data | pyg.HeteroData):
         from hopstore.pyg.saving import arrays_of
@@ -81,7 +83,9 @@ def _arrays_of(dataset: Dataset) -> tuple[list[NodeArrays], list[EdgeArrays]]:
         nodes.append(
             NodeArrays(own.type, own.num_nodes, own.x, own.y, own.time, own.classes, own.split, ids)
         )
-    edges = (dataset[key] for key in dataset.edge_types)
+    edges = [dataset[key] for key in dataset.edge_types]
+    for own in edges:
+        own.graph.validate()  # Or its damage would be stored under a sound checksum.
     return nodes, [EdgeArrays(own.type, own.graph, own.edge_attr) for own in edges]
 
 
