@@ -12,7 +12,7 @@ from hopstore.io.importing.numbering import Numbering
 from hopstore.io.importing.numbers import BlockReader
 from hopstore.io.importing.parts import Parts, guess, names_in, require_two_columns
 from hopstore.io.importing.plan import EdgePlan
-from hopstore.io.importing.roles import edge_columns
+from hopstore.io.importing.roles import check_edge_list, edge_columns
 from hopstore.io.importing.times import Clock
 from hopstore.io.importing.weights import Weights
 from hopstore.io.importing.workshop import Workshop
@@ -36,7 +36,15 @@ class EdgeImport:
         is_alone: bool,
     ) -> None:
         self.plan = plan
-        self.parts = Parts(plan.files, shop, may_be_empty=not is_alone)
+        self.count = 0
+        named = [plan.src, plan.dst, plan.weight, clock.column if clock else None]
+        self.parts = Parts(
+            plan.files,
+            shop,
+            named + names_in(plan.edge_features),
+            may_be_empty=not is_alone,
+            undirected=plan.undirected,
+        )
         self.path = "" if self.parts.first is None else str(self.parts.first.columns.path)
         self._shop = shop
         self._owners = owners
@@ -48,6 +56,7 @@ class EdgeImport:
         self._weights = Weights(shop.report.warn, is_asked=bool(plan.weight))
         self._features = BlockReader(dtype)
         self._graphs: list[Adjacency] = []
+        self._end_names: list[str] = []  # In the first file.
         first = self.parts.first
         is_plain = plan.weight is None and plan.edge_features is None and plan.time is None
         if first is not None and first.matrix and first.columns.width > 2 and is_plain:
@@ -95,6 +104,8 @@ class EdgeImport:
             counts = [shape[end] for end in self._matrix_ends(sheet)]
             for numbering, count in zip(self._ends, counts, strict=True):
                 numbering.fix(count, path)
+                if sheet.counts_from_one:
+                    numbering.matrix_from_one = str(path)
 
     def _matrix_ends(self, sheet: Sheet) -> list[int]:
         ends = edge_columns(sheet.columns, self.plan.src, self.plan.dst, lambda _: None)
@@ -103,26 +114,36 @@ class EdgeImport:
             raise input_error(sheet.columns.path, problem)
         return ends
 
+    def _table_ends(self, sheet: Sheet, taken: list[int]) -> list[int]:
+        """A later file may have the first's columns in another order."""
+        plan, columns = self.plan, sheet.columns
+        names = [each.casefold() for each in columns.names or []]
+        is_alike = all(name and names.count(name) == 1 for name in self._end_names)
+        if self._end_names and is_alike and plan.src is None and plan.dst is None:
+            return [names.index(name) for name in self._end_names]
+        ends = edge_columns(columns, plan.src, plan.dst, self._shop.report.warn, taken)
+        self._end_names = self._end_names or [columns.name(end).casefold() for end in ends]
+        return ends
+
     def _read_sheet(self, sheet: Sheet) -> None:
         plan, clock, report = self.plan, self._clock, self._shop.report
         require_two_columns(sheet, "a source and a destination", "--delimiter")
         self._declare(sheet)
-        named = [plan.src, plan.dst, plan.weight, clock.column if clock else None]
         self.parts.settle_header(
             sheet,
-            named + names_in(plan.edge_features),
             [guess(sheet, plan.src, "--src", 0), guess(sheet, plan.dst, "--dst", 1)],
             lambda value: sheet.mentions(value) or any(n.knows([value])[0] for n in self._ends),
         )
-        columns = sheet.columns
+        columns, sample = sheet.columns, sheet.sample
         weight = [columns.find(self._weight, "--weight")] if self._weight else []
         time = [columns.find(clock.column, "--time")] if clock else []
         features = columns.find_all(plan.edge_features or "", "--edge-features")
         if sheet.matrix:
             ends = self._matrix_ends(sheet)
         else:
-            ends = edge_columns(columns, plan.src, plan.dst, report.warn, weight + time + features)
+            ends = self._table_ends(sheet, weight + time + features)
 
+        before = self.count
         exact = ends + time if clock and clock.needs_spelling else ends
         for rows in self.parts.batches(sheet, Wanted(exact, weight + time, features)):
             sources, destinations = self._number(rows, ends, is_matrix=sheet.matrix is not None)
@@ -136,6 +157,9 @@ class EdgeImport:
             if not self._graphs:
                 self._start(values)
             self._shop.behind(partial(self._add, sources, destinations, values))
+            self.count += len(rows)
+        if not (sheet.matrix or plan.src or plan.dst or weight or time or features):
+            check_edge_list(sheet.columns, sample, self.count - before, report.warn)
 
         roles = {"source": ends[:1], "destination": ends[1:]}
         roles |= {"weight": weight * self._weights.is_usable, "edge features": features}

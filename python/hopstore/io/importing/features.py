@@ -17,6 +17,9 @@ from hopstore.io.importing.workshop import Workshop
 from hopstore.io.sheets.rows import Columns, Rows, input_error, show
 from hopstore.io.sheets.sheet import MAX_NODES, MAX_WIDTH, Sheet, Wanted
 
+FREE_VALUES = 1 << 27
+VALUES_FOR_ONE = 1 << 16
+
 
 class FeatureImport:
     """`read_bare` comes before the edges, as it may fix the nodes, and `read_by_id` after them."""
@@ -24,10 +27,11 @@ class FeatureImport:
     def __init__(
         self, plan: NodePlan, files: Files, shop: Workshop, owner: str, dtype: str | None
     ) -> None:
+        self.num_rows = self._num_values = 0  # That were read. An entry is a row.
         self._plan = plan
         self._shop = shop
         self._owner = owner
-        self._parts = Parts(files, shop)
+        self._parts = Parts(files, shop, [plan.features_id, *names_in(plan.feature_columns)])
         self._blocks = BlockReader(
             dtype, "--feature-columns chooses the columns that are features."
         )
@@ -70,6 +74,13 @@ class FeatureImport:
 
     def write(self) -> ArrayWriter:
         """The writer of `x`, which may lack rows at its end."""
+        if self._count * self._width > max(FREE_VALUES, VALUES_FOR_ONE * self._num_values):
+            problem = (
+                f"Expected at most {FREE_VALUES:,} values, or {VALUES_FOR_ONE:,} for each that is "
+                f"listed, got {self._count:,} x {self._width:,} for {self._num_values:,}. Features "
+                "are stored dense."
+            )
+            raise input_error(self._path, problem)
         if self._entries is not None:
             if self._width == 0:
                 raise input_error(self._path, "Expected at least one feature, got none.")
@@ -88,7 +99,6 @@ class FeatureImport:
         if sheet is not self._settled:
             self._parts.settle_header(
                 sheet,
-                [given, *names_in(self._plan.feature_columns)],
                 [guess(sheet, given, "--features-id", 0)] if given != "" else [],
                 lambda value: bool(numbering.knows([value])[0]) or mentioned(value),
             )
@@ -109,12 +119,15 @@ class FeatureImport:
         if kind != self._kind:
             problem = f"Expected {self._kind}, as in {self._path}, got {kind}."
             raise input_error(sheet.columns.path, problem)
+        if sheet.counts_from_one:
+            numbering.matrix_from_one = self._path
         if sheet.matrix is not None:
             self._read_matrix(sheet, sheet.matrix)
             return
         chosen = [1] if sheet.has_indices else self._choose(sheet, ids)
         for rows in self._parts.batches(sheet, Wanted(ids, block=chosen)):
             nodes = None
+            self.num_rows += len(rows)
             if once is not None:
                 nodes = numbering.number(rows, ids, add=True)[0]
                 once.check(rows, ids[0], nodes)
@@ -122,6 +135,7 @@ class FeatureImport:
                 self._add_indices(rows, nodes)
                 continue
             block = self._blocks.read(rows, chosen)
+            self._width, self._num_values = block.shape[1], self._num_values + block.size
             if self._writer is None:
                 is_whole = sheet.row_shape and len(chosen) == sheet.columns.width
                 shape = (sheet.row_shape if is_whole else None) or block.shape[1:]
@@ -159,6 +173,10 @@ class FeatureImport:
             numbers = read_numbers(rows, 2) if values else np.ones(len(rows))
             nodes = rows.values[0].to_numpy() + self._count
             self._entries.add(nodes, rows.values[1].to_numpy(), numbers)
+            self.num_rows, self._num_values = (
+                self.num_rows + len(rows),
+                self._num_values + len(rows),
+            )
         self._count, self._width = self._count + shape[0], shape[1]
         self._shop.report.account(sheet, {"node": [0], "feature": [1], "value": values})
 
@@ -173,6 +191,7 @@ class FeatureImport:
         self._width = max(self._width, int(indices.max(initial=-1)) + 1)
         self._entries = self._entries or EntryPlacer(self._shop, has_values=False)
         self._entries.add(nodes[owners], indices, None)
+        self._num_values += len(indices)
 
     def _start(self, dtype: str, row_shape: tuple[int, ...]) -> ArrayWriter:
         return self._shop.draft.array(self._owner, "x", dtype, row_shape)

@@ -15,10 +15,11 @@ from hopstore.io.importing.nodes import NodeImport
 from hopstore.io.importing.numbers import DTYPES
 from hopstore.io.importing.plan import Plan, TimeColumn
 from hopstore.io.importing.report import Report
-from hopstore.io.importing.times import UNITS, Clock, LateFractionError
-from hopstore.io.importing.workshop import RESERVED_BYTES, Workshop, default_memory
+from hopstore.io.importing.times import UNITS, Clock
+from hopstore.io.importing.workshop import RESERVED_BYTES, MisjudgedError, Workshop, default_memory
 from hopstore.io.manifest import SPLITS, Manifest
 from hopstore.io.sheets.sheet import MAX_NODES
+from hopstore.io.sheets.stored import scratch_in
 
 _LEAST_MEMORY = 1 << 20
 
@@ -29,19 +30,19 @@ def import_dataset(
     """Write `out`, whole or not at all, and return the account of it."""
     _check(plan)
     memory = default_memory() if plan.memory is None else plan.memory
-    fractional: set[str] = set()
+    misjudged: set[str] = set()
     while True:
         report = Report(progress)
         try:
-            with drafting(out) as draft, ExitStack() as stack:
-                shop = Workshop(draft, report, memory, stack)
-                manifest = _import(plan, shop, fractional)
+            with drafting(out) as draft, scratch_in(draft.folder), ExitStack() as stack:
+                shop = Workshop(draft, report, memory, stack, misjudged)
+                manifest = _import(plan, shop)
                 progress(f"Writing {out}")
                 draft.finish(manifest)
-        except LateFractionError as error:
+        except MisjudgedError as error:
             if not _can_be_read_again(plan):
                 raise
-            fractional.add(error.owner)
+            misjudged.add(error.subject)
             continue
         if plan.memory is not None and plan.memory < RESERVED_BYTES:
             report.warn(
@@ -57,13 +58,13 @@ def import_dataset(
         return report
 
 
-def _import(plan: Plan, shop: Workshop, fractional: set[str]) -> Manifest:
+def _import(plan: Plan, shop: Workshop) -> Manifest:
     clocks: list[Clock] = []
 
     def clock(column: TimeColumn | None, owner: str) -> Clock | None:
         if column is None:
             return None
-        clocks.append(Clock(column, owner, is_fractional=owner in fractional))
+        clocks.append(Clock(column, owner, is_fractional=owner in shop.misjudged))
         return clocks[-1]
 
     # Making these opens each role's first file, so a wrong path fails before any is read.
@@ -102,6 +103,9 @@ def _import(plan: Plan, shop: Workshop, fractional: set[str]) -> Manifest:
             node_type.note_edges(edge_type.path)
     for node_type in nodes:
         node_type.read_rest()
+        node_type.require_backing(
+            sum(each.count for each in edges if node_type.plan.name in each.plan.type[::2])
+        )
     unit = _time_unit([each for each in clocks if each.place])
     node_types = [each.write("nodes" if len(nodes) == 1 else each.plan.name) for each in nodes]
     return Manifest(node_types, [kind for each in edges for kind in each.write()], unit)
@@ -148,6 +152,7 @@ def _check(plan: Plan) -> None:
             nodes.features_id is None or nodes.features, "--features with --features-id", "none"
         )
         require(nodes.label is None or nodes.targets is None, "--label or --targets", "both")
+        require(nodes.first_id in (None, 0, 1), "--first-id to be 0 or 1", nodes.first_id)
         count = nodes.count or 0
         require(0 <= count <= MAX_NODES, f"at most {MAX_NODES:,} nodes of a type", f"{count:,}")
     types: Counter[tuple[str, str, str]] = Counter()

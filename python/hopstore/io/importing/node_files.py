@@ -1,15 +1,15 @@
 """Reads the node files of one type: ids, features, labels and times."""
 
+import difflib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hopstore.io.array_writer import ArrayWriter
 from hopstore.io.importing.labels import Labels
+from hopstore.io.importing.matrix_order import MatrixOrder
 from hopstore.io.importing.numbering import Numbering, Once
 from hopstore.io.importing.numbers import BlockReader, is_numeric
 from hopstore.io.importing.parts import Parts, guess, like_first, names_in
@@ -17,7 +17,7 @@ from hopstore.io.importing.plan import Files, NodePlan
 from hopstore.io.importing.roles import index_columns, node_id_column
 from hopstore.io.importing.times import Clock
 from hopstore.io.importing.workshop import Workshop
-from hopstore.io.sheets.rows import Columns, Rows, input_error, is_position
+from hopstore.io.sheets.rows import Columns, Rows, input_error, is_position, split_list
 from hopstore.io.sheets.sheet import Sheet, Wanted
 
 _LARGEST_EXACT_FLOAT32 = 2**24
@@ -40,12 +40,12 @@ class NodeFiles:
         self.path = self.id_name = ""
         self.writers: dict[str, ArrayWriter] = {}
         self.labels = None if plan.label is None else Labels(shop)
-        self.out_of_order: ValueError | None = None  # Raised if a matrix's rows are the nodes.
         self._plan = plan
         self._shop = shop
         self._owner = owner
         self._clock = clock
-        self._parts = Parts(files, shop)
+        named = names_in(None if plan.features else plan.feature_columns, plan.targets)
+        self._parts = Parts(files, shop, [plan.id, plan.label, clock and clock.column, *named])
         self._features = BlockReader(
             dtype, "--feature-columns chooses the columns that are features."
         )
@@ -53,15 +53,22 @@ class NodeFiles:
         self._once = Once(shop)
         self._first: tuple[Columns, list[int]] | None = None
         self._has_ids: bool | None = None
-        self._base: int | None = None
+        self._order = MatrixOrder()
         self._unlabelled: list[ValueError] = []
 
     def read(self, numbering: Numbering, mentioned: Callable[[str], bool]) -> None:
         self._parts.read(lambda sheet: self._read_sheet(sheet, numbering, mentioned))
-        if self._unlabelled and self.labels is not None and self.labels.is_empty:
+        if (
+            self._unlabelled
+            and "y" not in self.writers
+            and (not self.labels or self.labels.is_empty)
+        ):
             raise self._unlabelled[0]
         if not self._has_ids:
             numbering.fix(self.count, self.path)
+
+    def require_matrix_order(self) -> None:
+        self._order.require()
 
     def _read_sheet(
         self, sheet: Sheet, numbering: Numbering, mentioned: Callable[[str], bool]
@@ -72,21 +79,10 @@ class NodeFiles:
             raise input_error(
                 sheet.columns.path, f"Expected a node a row, got {got}. Use --features."
             )
-        own_features = None if plan.features else plan.feature_columns
-        self._parts.settle_header(
-            sheet,
-            [
-                plan.id,
-                plan.label,
-                clock.column if clock else None,
-                *names_in(own_features, plan.targets),
-            ],
-            [guess(sheet, plan.id, "--id", 0)],
-            mentioned,
-        )
+        self._parts.settle_header(sheet, [guess(sheet, plan.id, "--id", 0)], mentioned)
         columns = sheet.columns
-        label = self._label_column(columns)
-        targets = columns.find_all(plan.targets or "", "--targets")
+        label = self._if_present(columns, plan.label, "--label")
+        targets = self._if_present(columns, plan.targets, "--targets")
         time = [columns.find(clock.column, "--time")] if clock else []
         ids = self._id_column(sheet, label + targets + time)
         features = self._feature_columns(sheet, ids + label + targets + time)
@@ -98,8 +94,7 @@ class NodeFiles:
         exact = ids + label + (time if clock and clock.needs_spelling else [])
         for rows in self._parts.batches(sheet, Wanted(exact, time + targets, features)):
             if ids:
-                self._once.check_codes(rows, ids[0], numbering.number(rows, ids, add=True)[0])
-                self._watch_order(rows, ids[0])
+                self._add_ids(rows, ids[0], numbering)
             if features:
                 block = self._features.read(rows, features)
                 self._append("x", self._features.dtype or "float32", block)
@@ -125,29 +120,31 @@ class NodeFiles:
             )
         roles = {"id": ids, "features": features, "label": label, "targets": targets}
         self._shop.report.account(sheet, roles | ({clock.meaning: time} if clock else {}))
-        if self.labels is not None and not label:
+        if (name := plan.label or plan.targets) and not (label or targets):
             self._shop.report.lines.append(
-                f"  no column {plan.label!r}: {self.count - start:,} nodes without a label"
+                f"  no column {name!r}: {self.count - start:,} nodes without a label"
             )
 
-    def _label_column(self, columns: Columns) -> list[int]:
-        """One of several files may lack it, as nodes without labels are often kept apart."""
-        name = self._plan.label
+    def _if_present(self, columns: Columns, asked: str | None, flag: str) -> list[int]:
+        """One of several files may lack them, as nodes without labels are often kept apart."""
+        if asked is None:
+            return []
+        is_list = flag == "--targets"
         try:
-            return [] if name is None else [columns.find(name, "--label")]
+            return columns.find_all(asked, flag) if is_list else [columns.find(asked, flag)]
         except ValueError as error:
-            is_absent = name and all(
-                each.casefold() != name.casefold() for each in columns.names or []
-            )
-            if (
-                self._parts.count == 1
-                or not columns.names
-                or is_position(name or "")
-                or not is_absent
-            ):
+            names = [each.casefold() for each in columns.names or []]
+            wanted = [each.casefold() for each in (split_list(asked) if is_list else [asked])]
+            is_there = any(is_position(each) or ":" in each or each in names for each in wanted)
+            if self._parts.count == 1 or not names or is_there:
                 raise
             self._unlabelled.append(error)
-            return []
+        if near := difflib.get_close_matches(wanted[0], names, 1, 0.75):
+            self._shop.report.warn(
+                f"{columns.path}: it has {columns.label(names.index(near[0]))} but no column "
+                f"{asked!r}, so its nodes get no label."
+            )
+        return []
 
     def _id_column(self, sheet: Sheet, taken: list[int]) -> list[int]:
         columns, given = sheet.columns, self._plan.id
@@ -185,22 +182,19 @@ class NodeFiles:
         self._first = self._first or (columns, chosen)
         return like_first(*self._first, columns, chosen)
 
-    def _watch_order(self, rows: Rows, position: int) -> None:
-        """Notice integer ids that do not count up from 0 or 1."""
-        if self.out_of_order is not None:
-            return
-        text = rows.text(position)
-        if self._base is None:
-            self._base = 0 if text[0].as_py() == "0" else 1
-        first = self._base + self.count
-        expected = pa.array(np.arange(first, first + len(rows))).cast(text.type)
-        if not text.equals(expected):
-            row = int(pc.equal(text, expected).to_numpy(zero_copy_only=False).argmin())
-            advice = "The rows must be in the order of the matrix. Pass --id '' if they are."
-            if text[row].as_py().isdigit():
-                self.out_of_order = rows.error(row, position, f"the id {first + row}", advice)
+    def _add_ids(self, rows: Rows, position: int, numbering: Numbering) -> None:
+        nodes = numbering.number(rows, [position], add=True)[0]
+        if numbering.has_labels:
+            self._once.check_codes(rows, position, nodes)
+            self._order.watch(rows, position)
+        elif (odd := nodes != np.arange(self.count, self.count + len(rows))).any():
+            row = int(odd.argmax())
+            expected = f"the id {(numbering.first_id or 0) + self.count + row}"
+            raise rows.error(row, position, expected, "Without --num-nodes any order will do.")
 
     def _append(self, role: str, dtype: str, rows: NDArray[Any]) -> None:
         if role not in self.writers:
             self.writers[role] = self._shop.draft.array(self._owner, role, dtype, rows.shape[1:])
+        if role == "y":
+            self.writers[role].fill(self.count, np.nan)  # For the files that lack targets.
         self.writers[role].append(rows)

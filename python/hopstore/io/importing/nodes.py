@@ -15,7 +15,10 @@ from hopstore.io.importing.splits import SplitImport
 from hopstore.io.importing.times import Clock
 from hopstore.io.importing.workshop import Workshop
 from hopstore.io.manifest import SPLITS, Entry, NodeType
-from hopstore.io.sheets.rows import show
+from hopstore.io.sheets.rows import input_error, show
+
+FREE_NODES = 1 << 26
+NODES_FOR_A_ROW = 1 << 10
 
 _CHUNK = 1 << 20
 
@@ -27,7 +30,7 @@ class NodeImport:
         self, plan: NodePlan, shop: Workshop, *, owner: str, clock: Clock | None, dtype: str | None
     ) -> None:
         self.plan = plan
-        self.numbering = Numbering(shop)
+        self.numbering = Numbering(shop, owner, plan.first_id)
         self._shop = shop
         self._owner = owner
         self._files = plan.files and NodeFiles(
@@ -48,8 +51,8 @@ class NodeImport:
             self._features.read_bare(self.numbering, mentioned)
 
     def require_matrix_order(self) -> None:
-        if self._files and self._files.out_of_order and self.numbering.declared is not None:
-            raise self._files.out_of_order
+        if self._files and self.numbering.declared is not None:
+            self._files.require_matrix_order()
 
     def note_edges(self, path: str) -> None:
         """Count the nodes that the edges just read have added to those of the node files."""
@@ -60,6 +63,17 @@ class NodeImport:
     def read_rest(self) -> None:
         if self._features:
             self._features.read_by_id(self.numbering)
+
+    def require_backing(self, num_edges: int) -> None:
+        """Refuse a declared count whose arrays would be gigabytes of nothing."""
+        count, files, features = self.numbering.count, self._files, self._features
+        rows = num_edges + (files.count if files else 0) + (features.num_rows if features else 0)
+        if count > max(FREE_NODES, NODES_FOR_A_ROW * rows) and not self.plan.is_count_asked:
+            problem = (
+                f"Expected at most {FREE_NODES:,} nodes, or {NODES_FOR_A_ROW:,} for each edge and "
+                f"row, got {count:,} for {rows:,}. If that is meant, pass --num-nodes {count}."
+            )
+            raise input_error(self.numbering.declared_by, problem)
 
     def write(self, title: str) -> NodeType:
         count, report, files = self.numbering.count, self._shop.report, self._files
@@ -79,7 +93,8 @@ class NodeImport:
             writer.fill(count, 0 if role != "y" else np.nan if classes is None else -1)
         arrays = {role: writer.finish() for role, writer in writers.items()}
         if self._split:
-            arrays |= self._split.write(self.numbering, files.id_name if files else "")
+            id_name, listed = (files.id_name, files.count) if files else ("", 0)
+            arrays |= self._split.write(self.numbering, id_name, listed)
             if classes is not None:
                 self._warn_of_unlabelled(arrays)
         if ids := self.numbering.write(self._owner):

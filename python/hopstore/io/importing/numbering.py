@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hopstore import _core
 from hopstore.io.importing.ids import IdReader
-from hopstore.io.importing.workshop import Workshop, view
+from hopstore.io.importing.workshop import MisjudgedError, Workshop, view
 from hopstore.io.manifest import Entry
 from hopstore.io.sheets.rows import Columns, Rows, locate, matches
 
@@ -22,12 +22,17 @@ _CHUNK_BYTES = 8 << 20
 class Numbering:
     """Ids are labels, in order of first appearance, until `fix` makes them row numbers."""
 
-    def __init__(self, shop: Workshop) -> None:
+    def __init__(self, shop: Workshop, owner: str, first_id: int | None) -> None:
+        self.first_id = first_id
+        self.matrix_from_one = ""  # A file that counts these nodes from 1, as others then may.
         self.declared: int | None = None
         self.declared_by = ""
         self._shop = shop
         self._map = _core.IdMap(shop.allowance)
-        self._reader = IdReader()
+        self._subject = f"{owner}.ids"
+        self._reader = IdReader(takes_floats=self._subject not in shop.misjudged)
+        self._first_listing = ""  # The first file with row numbers.
+        self._has_seen_zero = False
 
     @property
     def count(self) -> int:
@@ -49,12 +54,26 @@ class Numbering:
     def number(self, rows: Rows, positions: Sequence[int], *, add: bool) -> NDArray[np.uint32]:
         """[positions, rows] The row of each id. A new id is added, or else `UNKNOWN`."""
         found = self._find([self._reader.read(rows, each) for each in positions], add=add)
+        if not self.has_labels:
+            self._first_listing = self._first_listing or str(rows.columns.path)
+            self._has_seen_zero = self._has_seen_zero or not found.all()
+        elif add and self.declared is None and (error := self._reader.contradiction()):
+            raise MisjudgedError(error, self._subject)
         if add and self.declared is not None and (unknown := found == UNKNOWN).any():
             row, column = np.argwhere(unknown.T)[0].tolist()
-            expected = "a listed id" if self.has_labels else f"a row number in [0, {self.count})"
-            advice = f"The nodes are those of {self.declared_by}."
-            raise rows.error(row, positions[column], expected, advice)
+            raise self.unknown(rows, row, positions[column])
         return found
+
+    def unknown(self, rows: Rows, row: int, position: int) -> ValueError:
+        """The error for an id that is no node's."""
+        if self.declared is None:
+            return rows.error(row, position, "the id of a node")
+        advice, first = f"The nodes are those of {self.declared_by}.", self.first_id or 0
+        if self.has_labels:
+            return rows.error(row, position, "a listed id", advice)
+        if self.first_id is None and not self._has_seen_zero:
+            advice += " If ids count from 1, pass --first-id 1."
+        return rows.error(row, position, f"a row number in [{first}, {first + self.count})", advice)
 
     def knows(self, values: Sequence[str]) -> NDArray[np.bool_]:
         found = self._find([pa.array(values, pa.large_string())], add=False)[0]
@@ -66,6 +85,15 @@ class Numbering:
 
     def write(self, owner: str) -> Entry | None:
         self._reader.finish(self._shop.report.warn)
+        if self.has_labels and self.first_id is not None:
+            self._shop.report.warn("--first-id is not used, since ids are labels, not row numbers.")
+        is_open = self.first_id is None and not self._has_seen_zero
+        if is_open and self.matrix_from_one and self._first_listing:
+            self._shop.report.warn(
+                f"{self._first_listing}: ids are taken to count from 0, though none is 0 and "
+                f"{self.matrix_from_one} counts from 1. Pass --first-id 1 if they count like it, "
+                "or else --first-id 0."
+            )
         if self._map.size == 0:
             return None
         if self._map.num_words == 0:
@@ -86,6 +114,8 @@ class Numbering:
                 plain = matches(ids, "0|[1-9][0-9]{0,10}")
                 values = np.full(len(ids), -1)
                 values[plain] = ids.filter(plain).cast(pa.int64()).to_numpy()
+            if self.first_id:
+                values = values - self.first_id
             out[:] = values
             out[values.view(np.uint64) >= self.count] = UNKNOWN
         return found

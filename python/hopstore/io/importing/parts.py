@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hopstore.io.importing.plan import Files, Source
@@ -15,9 +17,20 @@ from hopstore.io.sheets.sheet import NoRowsError, Sheet, Wanted
 class Parts:
     """Opens the first file that has rows at once, so that a wrong one fails before any is read."""
 
-    def __init__(self, files: Files, shop: Workshop, *, may_be_empty: bool = False) -> None:
+    def __init__(
+        self,
+        files: Files,
+        shop: Workshop,
+        wanted: Sequence[str | None] = (),
+        *,
+        may_be_empty: bool = False,
+        undirected: bool = False,
+    ) -> None:
+        """`wanted` are the columns that the user asked for."""
         self.count = len(files.sources)
-        self._files = files
+        self._wanted = wanted
+        names = [each.casefold() for each in wanted if each and not is_position(each)]
+        self._options = replace(files.options, names=names, undirected=undirected)
         self._shop = shop
         self._may_be_empty = may_be_empty
         self._empty: list[NoRowsError] = []
@@ -47,7 +60,6 @@ class Parts:
     def settle_header(
         self,
         sheet: Sheet,
-        wanted: Sequence[str | None],
         id_columns: Sequence[int],
         is_known_id: Callable[[str], bool],
         *,
@@ -59,7 +71,7 @@ class Parts:
             names = {name.casefold() for name in first.names or []}
             if any({field.casefold() for field in row} == names for row in sheet.sample[:1]):
                 presume = True
-        sheet.settle_header(wanted, id_columns, is_known_id, presume=presume)
+        sheet.settle_header(self._wanted, id_columns, is_known_id, presume=presume)
         if first is None:
             self._first_columns = sheet.columns
         elif sheet.columns.names is None and sheet.columns.width == first.width:
@@ -68,10 +80,12 @@ class Parts:
     def batches(self, sheet: Sheet, wanted: Wanted) -> Iterator[Rows]:
         """Yield the sheet's batches, each read while the caller works on the one before."""
         batches, count = sheet.batches(wanted), 0
+        context = copy_context()  # It has the folder for scratch files.
         with ThreadPoolExecutor(1, "hopstore-read") as reader:
-            ahead = reader.submit(next, batches, None)
+            read_ahead = partial(reader.submit, context.run, lambda: next(batches, None))
+            ahead = read_ahead()
             while (rows := ahead.result()) is not None:
-                ahead = reader.submit(next, batches, None)
+                ahead = read_ahead()
                 count += len(rows)
                 share = "" if (done := sheet.progress()) is None else f" ({done:.0%})"
                 self._shop.report.progress(f"Reading {sheet.columns.path}: {count:,} rows{share}")
@@ -79,7 +93,7 @@ class Parts:
 
     def _open(self, source: Source) -> Sheet | None:
         try:
-            return open_sheet(source, self._files.options) if isinstance(source, Path) else source()
+            return open_sheet(source, self._options) if isinstance(source, Path) else source()
         except NoRowsError as error:
             self._empty.append(error)
             return None

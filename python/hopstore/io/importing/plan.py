@@ -41,6 +41,8 @@ class NodePlan:
     features_id: str | None = None  # "" if the features' rows are in the nodes' order.
     split: Files | None = None
     count: int | None = None  # If it is declared, ids are row numbers.
+    is_count_asked: bool = False  # Whether the user declared it, and not a file.
+    first_id: int | None = None  # What row numbers in the files count from.
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,30 @@ def edge_columns(
     return [source, destination]
 
 
+def check_edge_list(
+    columns: Columns, sample: Sequence[Sequence[str]], count: int, warn: Warn
+) -> None:
+    """Stop or warn where the first two columns of a text without a header may not be the ends."""
+    width = columns.width
+    if columns.names or columns.unit != "line" or width < 3:
+        return
+    values = {value for row in sample for value in row}
+    is_square = count == width and (width > 4 or values <= {"0", "1"})
+    if (is_square or (count == 2 and width > 4)) and all(map(is_number, values)):
+        problem = (
+            f"Expected an edge a row, got {count:,} rows of {width:,} numbers, like "
+            f"{'an adjacency matrix' if is_square else 'an edge a column'}. Save it with an edge "
+            "a row, or pass --src 0 --dst 1 if it has that."
+        )
+        raise input_error(columns.path, problem)
+    first, second, third = ({row[i] for row in sample} for i in range(3))
+    if first & third and not second & (first | third) and not any(map(is_number, second)):
+        warn(
+            f"{columns.path}: destinations are taken from column 1, but the sources recur in "
+            "column 2, as in triples of head, relation and tail. --dst 1 or --dst 2 settles it."
+        )
+
+
 def _named_pairs(columns: Columns, given: list[int | None]) -> list[tuple[tuple[int, int], bool]]:
     """The best named (source, destination) pairs that agree with `given`, and if each is sure."""
     words = [set(_words(name)) for name in columns.names or []]

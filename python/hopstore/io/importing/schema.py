@@ -146,6 +146,7 @@ def plan_of_schema(path: Path) -> Plan:
 
 
 def node_plan(name: str, keys: Keys, *, files: str, time: str) -> NodePlan:
+    count = keys.get("num-nodes", (int,), "a count")
     return NodePlan(
         name,
         files=keys.files(files, "nodes", is_main=files == "files"),
@@ -157,7 +158,9 @@ def node_plan(name: str, keys: Keys, *, files: str, time: str) -> NodePlan:
         features=keys.files("features", "features"),
         features_id=keys.text("features-id"),
         split=keys.files("split", "split"),
-        count=keys.get("num-nodes", (int,), "a count"),
+        count=count,
+        is_count_asked=count is not None,
+        first_id=keys.get("first-id", (int,), "0 or 1"),
     )
 
 

@@ -11,7 +11,7 @@ from hopstore.io.importing.plan import Files
 from hopstore.io.importing.roles import split_id_column
 from hopstore.io.importing.workshop import Workshop
 from hopstore.io.manifest import SPLITS, Entry
-from hopstore.io.sheets.rows import Rows
+from hopstore.io.sheets.rows import Rows, input_error
 from hopstore.io.sheets.sheet import SPLIT_OF, Sheet, Wanted
 
 
@@ -21,21 +21,39 @@ class SplitImport:
         self._owner = owner
         self._parts = Parts(files, shop)
 
-    def write(self, numbering: Numbering, id_name: str) -> dict[str, Entry]:
-        """Store each split in the files' order. `id_name` is that of the node file's ids."""
+    def write(self, numbering: Numbering, id_name: str, listed: int) -> dict[str, Entry]:
+        """Store each split in the files' order. `id_name` and `listed` are the name and the number
+        of the node files' ids."""
         writers = [self._shop.draft.array(self._owner, name, "int64") for name in SPLITS]
         once = Once(self._shop)
+        # Position 0 of a mask is the id 0 where there is one, and else the first listed node.
+        has_zero = bool(numbering.knows(["0"])[0])
+        num_rows = numbering.declared or (0 if has_zero else listed)
 
         def read(sheet: Sheet) -> None:
             id_column, name_column = self._columns(sheet, numbering, id_name)
             for rows in self._parts.batches(sheet, Wanted([id_column, name_column])):
                 kinds = _kinds(rows, name_column)
-                nodes = numbering.number(rows, [id_column], add=False)[0]
+                if rows.are_positions and num_rows:
+                    nodes = rows.values[id_column].to_numpy().astype(np.uint32)
+                else:
+                    nodes = numbering.number(rows, [id_column], add=False)[0]
                 if (unknown := (nodes == UNKNOWN) & (kinds >= 0)).any():
-                    raise rows.error(int(unknown.argmax()), id_column, "the id of a node")
+                    raise numbering.unknown(rows, int(unknown.argmax()), id_column)
                 once.check(rows, id_column, nodes)
                 for kind, writer in enumerate(writers):
                     writer.append(nodes[kinds == kind])
+            for path, length in sheet.masks:
+                if num_rows and length != num_rows:
+                    problem = f"Expected a mask of {num_rows:,} nodes, got one of {length:,}."
+                    raise input_error(path, problem)
+                if not (num_rows or has_zero) and length <= numbering.count:
+                    problem = (
+                        f"Expected a mask whose positions are ids, got {length:,} values for "
+                        f"{numbering.count:,} nodes without the id 0. List the split's ids "
+                        "instead, or the nodes in the mask's order with --nodes."
+                    )
+                    raise input_error(path, problem)
             self._shop.report.account(sheet, {"id": [id_column], "split": [name_column]})
 
         self._parts.read(read)
@@ -51,7 +69,7 @@ class SplitImport:
         # The first row is data if either half of it is: a header names no split and no node.
         is_data = not sample or sample[0][name_column].lower() in SPLIT_OF
         is_data = is_data or bool(numbering.knows([sample[0][others[0]]])[0])
-        self._parts.settle_header(sheet, [], others[:1], lambda _: is_data, presume=not is_data)
+        self._parts.settle_header(sheet, others[:1], lambda _: is_data, presume=not is_data)
 
         def holds_ids(position: int) -> bool:
             return bool(numbering.knows([row[position] for row in sheet.sample]).any())

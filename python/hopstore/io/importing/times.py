@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hopstore.io.importing.numbers import read_numbers
 from hopstore.io.importing.plan import TimeColumn
+from hopstore.io.importing.workshop import MisjudgedError
 from hopstore.io.sheets.rows import NUMBER, Rows, is_number, is_text, matches
 
 UNITS = ("s", "ms", "us", "ns")
@@ -22,14 +23,6 @@ _ISO = re.compile(
     r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)?"
     r" ?(?:Z|UTC|GMT|([-+])(\d\d):?(\d\d)?)?)?"
 )
-
-
-class LateFractionError(ValueError):
-    """Times that were taken as integers turn out to be seconds, so they must be read again."""
-
-    def __init__(self, cause: ValueError, owner: str) -> None:
-        super().__init__(*cause.args)
-        self.owner = owner
 
 
 class Clock:
@@ -78,7 +71,7 @@ class Clock:
                     advice = "If the times are seconds, pass --time-unit s."
                     row = int((whole != numbers).argmax())
                     error = rows.error(row, position, "an integer like the times above", advice)
-                    raise LateFractionError(error, self._owner)
+                    raise MisjudgedError(error, self._owner)
                 self._unit = "s"
             numbers, parts = whole.astype(np.int64), numbers - whole
         else:

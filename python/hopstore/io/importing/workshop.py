@@ -34,8 +34,21 @@ def view(array: NDArray[Any]) -> _core.Array:
     return _core.Array.from_buffer("import", array, array.dtype.name)
 
 
+class MisjudgedError(ValueError):
+    """A row shows that those above it were taken wrongly, so the import must start again."""
+
+    def __init__(self, cause: ValueError, subject: str) -> None:
+        super().__init__(*cause.args)
+        self.subject = subject
+
+
 class Workshop:
-    def __init__(self, draft: Draft, report: Report, memory: int, stack: ExitStack) -> None:
+    """`misjudged` has the subject of each `MisjudgedError` of the attempts before."""
+
+    def __init__(
+        self, draft: Draft, report: Report, memory: int, stack: ExitStack, misjudged: set[str]
+    ) -> None:
+        self.misjudged = misjudged
         self.draft = draft
         self.report = report
         self._stack = stack

@@ -1,8 +1,6 @@
 """Matrix Market files: sparse ones as entries, and dense ones as rows."""
 
-import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 from hopstore.io.sheets.matrix_market_text import MatrixText
 from hopstore.io.sheets.rows import NUMBER, Columns, Rows, input_error, is_text, matches
 from hopstore.io.sheets.sheet import BATCH_BYTES, ReadOptions, Sheet, Wanted
+from hopstore.io.sheets.stored import StoredFile
 from hopstore.io.sheets.streams import ByteStream
 from hopstore.io.sheets.text.encoding import wide_encoding
 from hopstore.io.sheets.text.fields import ColumnSlices
@@ -31,7 +30,7 @@ def is_matrix_market(top: bytes) -> bool:
 def open_matrix_market(stream: ByteStream, options: ReadOptions) -> Sheet:
     text = MatrixText(stream, options)
     if not text.is_dense:
-        return _Sparse(text)
+        return _Sparse(text, mirrors=not options.undirected)
     if options.role not in ("features", "nodes"):
         problem = "Expected a matrix in coordinate format, got a dense array. Those are features."
         raise input_error(stream.path, problem)
@@ -39,6 +38,8 @@ def open_matrix_market(stream: ByteStream, options: ReadOptions) -> Sheet:
 
 
 class _Matrix(Sheet):
+    counts_from_one = True
+
     def __init__(self, text: MatrixText) -> None:
         self._text = text
 
@@ -62,10 +63,11 @@ class _Matrix(Sheet):
 
 
 class _Sparse(_Matrix):
-    """Each entry of a symmetric matrix is followed by its mirror image."""
+    """Each entry of a symmetric matrix is followed by its mirror image, if it `mirrors`."""
 
-    def __init__(self, text: MatrixText) -> None:
+    def __init__(self, text: MatrixText, *, mirrors: bool) -> None:
         super().__init__(text)
+        self._sign = text.mirror if mirrors else 0
         self.columns, self.matrix = text.columns, text.shape
         self._triangles: set[bool] = set()
 
@@ -99,7 +101,7 @@ class _Sparse(_Matrix):
         if self.columns.width > 2:
             arrays.append(self._values(rows, 2))
         lines = rows.lines
-        if sign := self._text.mirror:
+        if sign := self._sign:
             i, j, *values = arrays
             self._triangles |= {side for side in (True, False) if (i > j if side else i < j).any()}
             keep = np.ones(2 * len(i), np.bool_)
@@ -121,18 +123,7 @@ class _Dense(_Matrix):
         self._done = 0
         if 0 in text.shape:
             raise no_rows(path, f"a {text.shape[0]} x {width} array")
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            for rows in text.batches():
-                self._spool.write(self._values(rows, 0).data)
-            self._spool.flush()
-        except BaseException as error:
-            with suppress(OSError):
-                self._spool.close()
-            if isinstance(error, OSError) and error.errno:
-                problem = f"Expected room for a copy in {tempfile.gettempdir()} (TMPDIR)"
-                raise OSError(f"[import] {path}: {problem}, got: {error.strerror}.") from None
-            raise
+        self._spool = StoredFile.copy(path, (self._values(rows, 0).data for rows in text.batches()))
 
     def peek(self) -> Rows:
         width = self.columns.width
@@ -174,7 +165,7 @@ class _Dense(_Matrix):
         return stripe
 
     def _read(self, offset: int, count: int) -> NDArray[Any]:
-        return np.frombuffer(os.pread(self._spool.fileno(), 8 * count, 8 * offset), self._dtype)
+        return np.frombuffer(self._spool.read(8 * offset, 8 * count), self._dtype)
 
 
 def _integers(rows: Rows, position: int, expected: str) -> NDArray[np.int64]:

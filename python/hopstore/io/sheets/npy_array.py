@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hopstore.io.array_file import NPY_MAGIC, NpyHeader, read_npy_header
 from hopstore.io.sheets.rows import input_error
 from hopstore.io.sheets.sheet import MAX_WIDTH
-from hopstore.io.sheets.stored import StoredFile, incomplete
+from hopstore.io.sheets.stored import StoredFile, incomplete, pieces_of
 from hopstore.io.sheets.typed import require_row_width
 
 BFLOAT16 = np.dtype("V2")  # How NumPy saves that of ml_dtypes.
@@ -93,7 +93,9 @@ class NpyArray:
                     cursor.seek(self.header.offset + i * rows * item)
             elif file is None:  # An archive cannot jump between so many columns.
                 with self.open() as stream:
-                    file = stack.enter_context(closing(StoredFile.copy(self.path, stream.read)))
+                    file = stack.enter_context(
+                        closing(StoredFile.copy(self.path, pieces_of(stream)))
+                    )
             for span in spans:
                 if file is None or cursors:
                     columns = np.stack([self._take(each, len(span)) for each in cursors])

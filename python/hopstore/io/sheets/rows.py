@@ -125,6 +125,7 @@ class Rows:
     values: Mapping[int, pa.Array]
     lines: NDArray[np.int64] | range
     block: NDArray[Any] | None = None  # [rows, columns] All of `Wanted.block`, as numbers.
+    are_positions: bool = False  # Whether ids are where a mask is set.
 
     def __len__(self) -> int:
         return len(self.lines)

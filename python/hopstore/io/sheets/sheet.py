@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from hopstore.io.sheets.rows import Columns, Rows
@@ -37,6 +38,8 @@ class ReadOptions:
     decimal: str | None = None  # "." or ",".
     transposed: bool | None = None  # Whether an array of edges has one in each column.
     indices: bool | None = None  # Whether JSON lists the indices that are set, not values.
+    undirected: bool = False  # Whether the importer mirrors edges, so that no sheet need.
+    names: Sequence[str] = ()  # Of the columns that were asked for, in folded case.
 
     def flag(self, name: str) -> str:
         """The flag that settles `name` for this file alone, without its dashes."""
@@ -85,6 +88,12 @@ class Sheet(ABC):
 
     is_symmetric = False
     """Whether the file says that each edge, listed once, runs both ways, and is read as listed."""
+
+    counts_from_one = False
+    """Whether the file numbers a matrix's rows from 1, as those beside it then may."""
+
+    masks: Sequence[tuple[Path, int]] = ()
+    """The masks among a split's lists with their lengths, once `batches` has ended."""
 
     def settle_header(  # noqa: B027
         self,

@@ -48,7 +48,7 @@ class SplitLists(TypedSheet):
             if not self._lists:
                 raise no_rows(path)
             self._stack = stack.pop_all()
-        kinds = [name + " (a mask by id)" * (name in self._masks) for name, _ in self._lists]
+        kinds = [name + " (a mask)" * (name in self._masks) for name, _ in self._lists]
         columns = Columns(path, 2, ("id", "split"), "row")
         super().__init__(columns, f"the nodes of {', '.join(kinds)}", 0)
 
@@ -68,6 +68,8 @@ class SplitLists(TypedSheet):
             for rows in sheet.batches(Wanted([0])):
                 yield self._rows(name, rows, columns, start)
                 start += len(rows)
+            if name in self._masks:
+                self.masks = [*self.masks, (columns.path, start)]
 
     def _rows(self, name: str, rows: Rows, columns: Columns, start: int) -> Rows:
         ids, lines = rows.values[0], rows.lines
@@ -80,7 +82,8 @@ class SplitLists(TypedSheet):
                 if not sound.all():
                     raise rows.error(int(sound.argmin()), 0, "0 or 1 in a mask")
             ids, lines = pa.array(start + np.flatnonzero(is_set)), rows.line_numbers()[is_set]
-        return Rows(columns, {0: ids, 1: pa.repeat(split_named(name), len(ids))}, lines)
+        values = {0: ids, 1: pa.repeat(split_named(name), len(ids))}
+        return Rows(columns, values, lines, are_positions=name in self._masks)
 
 
 def _settle(sheet: Sheet) -> None:

@@ -2,14 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
 from hopstore.io.sheets.streams import ByteStream
 
 _COPY_BYTES = 1 << 20
+_FOLDER: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
 class StoredFile:
@@ -27,14 +29,14 @@ class StoredFile:
         """The file itself, or a temporary copy of what comes from a pipe or is compressed."""
         if stream.is_plain_file:
             return cls(stream.path, stream.path.open("rb"))
-        return cls.copy(stream.path, stream.read, stream.compression)
+        return cls.copy(stream.path, pieces_of(stream), stream.compression)
 
     @classmethod
     def copy(
-        cls, path: Path, read: Callable[[int], bytes], compression: str | None = None
+        cls, path: Path, pieces: Iterable[bytes | memoryview], compression: str | None = None
     ) -> "StoredFile":
         with scratch(path) as file:
-            while piece := read(_COPY_BYTES):
+            for piece in pieces:
                 file.write(piece)
             file.flush()
             return cls(path, os.fdopen(os.dup(file.fileno()), "rb"), compression)
@@ -53,20 +55,35 @@ class StoredFile:
         self._file.close()
 
 
+def pieces_of(stream: ByteStream | IO[bytes]) -> Iterator[bytes]:
+    while piece := stream.read(_COPY_BYTES):
+        yield piece
+
+
 def incomplete(path: object, cause: str = "it ends before its data does") -> ValueError:
     return ValueError(f"[import] {path} is incomplete: {cause}.")
 
 
 @contextmanager
-def scratch(path: Path) -> Iterator[IO[bytes]]:
-    """A nameless file for a part of `path`, which says what to do if there is no room."""
+def scratch_in(folder: Path) -> Iterator[None]:
+    """Keep `scratch` out of TMPDIR, which is often small, or memory."""
+    token = _FOLDER.set(folder)
     try:
-        with tempfile.TemporaryFile() as file:
+        yield
+    finally:
+        _FOLDER.reset(token)
+
+
+@contextmanager
+def scratch(path: Path) -> Iterator[IO[bytes]]:
+    """A nameless file for a part of `path`, which says so if there is no room."""
+    folder = _FOLDER.get()
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
             yield file
     except OSError as error:
         if error.errno is None:
             raise
-        raise OSError(
-            f"[import] {path}: Expected room to unpack it in {tempfile.gettempdir()}, got: "
-            f"{error.strerror}. TMPDIR chooses another folder."
-        ) from None
+        place = "beside the dataset" if folder else f"in {tempfile.gettempdir()}"
+        problem = f"Expected room to unpack it {place}, got: {error.strerror}."
+        raise OSError(f"[import] {path}: {problem}") from None

@@ -178,6 +178,8 @@ def _is_spaced(path: Path, lines: list[str], mark: str, options: ReadOptions) ->
     if len(lines[0].split()) == 1:
         if options.role != "features":
             return False
+        if options.decimal is None and "," not in lines[0] and not is_number(lines[0].strip()):
+            return True  # The header has one name.
         if options.decimal is None:  # Nobody writes the integers -0 and 05.
             return any(re.search(r"-0,|,0[0-9]", line) for line in lines) and max(counts) == 1
         return options.decimal == ","

@@ -64,10 +64,12 @@ def is_header(
 
 
 def counts_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether `first` is the 0, 1, 2, ... that pandas writes above a bare array of floats."""
-    if not below or any(value != str(i) for i, value in enumerate(first)):
-        return False
-    return not any(value.lstrip("-").isdigit() for row in below for value in row)
+    """Whether `first` is 0, 1, 2, ..., as pandas writes above a bare array."""
+    return bool(below) and all(value == str(i) for i, value in enumerate(first))
+
+
+def has_integers(rows: Sequence[Sequence[str]]) -> bool:
+    return any(value.lstrip("-").isdigit() for row in rows for value in row)
 
 
 def _mostly_numbers(column: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from hopstore.io.sheets.text.blocks import Blocks
 from hopstore.io.sheets.text.body import Body
 from hopstore.io.sheets.text.decimals import with_points
 from hopstore.io.sheets.text.fields import ColumnSlices
-from hopstore.io.sheets.text.header import counts_columns, has_column_names, is_header
+from hopstore.io.sheets.text.header import counts_columns, has_column_names, has_integers, is_header
 from hopstore.io.sheets.text.top import Top, no_rows
 
 _SAMPLE_ROWS = 200
@@ -41,6 +41,7 @@ class TextFile(Sheet):
         self._first_line = int(top.cut.rows.lines[0])
         self._has_header = self._has_ids = False
         self._names_from = "no header"
+        self._doubts: list[str] = []
         self._num_rows = self._last_line = 0
 
     @property
@@ -73,8 +74,8 @@ class TextFile(Sheet):
         is_guessed = verdict is None
         if is_guessed:
             verdict = is_header(self._first, self._below, id_columns, is_known_id)
-            if self._options.role == "features" and counts_columns(self._first, self._below):
-                verdict = None
+            if not verdict and counts_columns(self._first, self._below):
+                verdict = self._doubt_counted_header(verdict)
         self._refuse_title(verdict, is_guessed=is_guessed)
         if verdict is None and (names or (comment and has_column_names(comment[1]))):
             verdict = False  # A name that is not found gets the better message.
@@ -82,6 +83,8 @@ class TextFile(Sheet):
             raise self._ambiguous_header()
 
         self._has_header, width = verdict, self.columns.width
+        if not verdict:
+            self._doubt_decimal_commas()
         if verdict:
             self.columns = Columns(self.path, width, self._top.fields.row(0)[:width])
             self._names_from = f"header on line {self._first_line}"
@@ -122,7 +125,7 @@ class TextFile(Sheet):
         return ", ".join(parts)
 
     def warnings(self) -> list[str]:
-        warnings = self._source.decoder.warnings()
+        warnings = [*self._source.decoder.warnings(), *self._doubts]
         declared, gap = self._top.claims.num_rows, self._asides.first_gap
         if declared is not None and self._num_rows < declared:
             warnings.append(
@@ -157,6 +160,34 @@ class TextFile(Sheet):
         if rows.values[last][-1].as_py() == "":
             advice = "The file ends there without a line end, so it may be incomplete."
             raise rows.error(len(rows) - 1, last, "a value", advice)
+
+    def _doubt_counted_header(self, verdict: bool | None) -> bool | None:
+        """A first row 0, 1, 2 is the more likely pandas' header, the less it is like the rest."""
+        width, is_features = self.columns.width, self._options.role == "features"
+        is_unlike = not has_integers(self._below)
+        is_binary = width > 2 and all(each in ("0", "1") for row in self._below for each in row)
+        if is_features and (is_unlike or is_binary):
+            return None
+        if is_unlike or width > (2 if is_features else 3):
+            flag = self._options.flag("header")
+            self._doubts.append(
+                f"{self.path}, line {self._first_line}: {show(self._first)} is read as a row, "
+                f"though pandas writes such a header. --{flag} or --no-{flag} settles it."
+            )
+        return verdict
+
+    def _doubt_decimal_commas(self) -> None:
+        options, rows = self._options, self.sample
+        is_open = options.role == "features" and not (options.decimal or options.delimiter)
+        if not is_open or self._dialect.delimiter != "," or self.columns.width != 2:
+            return
+        is_fraction = all(a.lstrip("-").isdigit() and b.isdigit() for a, b in rows)
+        if is_fraction and any(b not in ("0", "1") for _, b in rows):
+            self._doubts.append(
+                f"{self.path}, line {self._first_line}: {show(','.join(rows[0]))} is read as two "
+                f"integers. Pass --{options.flag('decimal')} comma if it is one fraction, or else "
+                f"--{options.flag('delimiter')} comma."
+            )
 
     def _ambiguous_header(self) -> ValueError:
         flag = self._options.flag("header")

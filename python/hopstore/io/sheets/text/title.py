@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hopstore.io.sheets.rows import NUMBER, is_number
+from hopstore.io.sheets.sheet import ReadOptions
 from hopstore.io.sheets.text.dialect import WHITESPACE, Dialect
 from hopstore.io.sheets.text.header import has_column_names, is_header, is_patterned
 
@@ -15,10 +16,10 @@ _STARTS_WITH_NUMBER = re.compile(rf'[\s",;|]*{NUMBER}\s*([",;|\t]|\s{NUMBER}(\s|
 
 
 def count_title_lines(
-    lines: Sequence[str], dialect_of: Callable[[list[str]], Dialect], header: bool | None
+    lines: Sequence[str], dialect_of: Callable[[list[str]], Dialect], options: ReadOptions
 ) -> int:
     """How many of `lines`, which are neither blank nor comments, come before the table."""
-    most = 0
+    most, header = 0, options.header
     for line in lines[: min(_MAX_LINES, len(lines) - 1)]:
         if len(line.rstrip(' \t,;|"')) > _MAX_LENGTH or _STARTS_WITH_NUMBER.match(line):
             break
@@ -28,38 +29,46 @@ def count_title_lines(
         with suppress(ValueError):  # These lines have no one delimiter.
             dialect = dialect_of(table)
             titles = [dialect.split(line) for line in lines[:count]]
-            if header is not False and _are_above_header(titles, table, dialect):
+            if header is not False and _are_above_header(titles, table, dialect, options.names):
                 return count
             if header is not True and _are_above_numbers(titles, table, dialect):
                 return count
     return 0
 
 
-def _are_above_header(titles: list[list[str]], table: list[str], dialect: Dialect) -> bool:
+def _are_above_header(
+    titles: list[list[str]], table: list[str], dialect: Dialect, asked: Sequence[str]
+) -> bool:
     names = _without_trailing(dialect.split(table[0]))
     if not names or not all(names[1:]) or len(table) < 2:
         return False
-    is_named = has_column_names(names)
+    is_asked, *were_asked = (
+        any(each.casefold() in asked for each in row) for row in (names, *titles)
+    )
+    is_asked = is_asked and not any(were_asked)
+    is_named = is_asked or has_column_names(names)
     filled = [[field for field in title if field] for title in titles]
     as_wide = [title for title in filled if len(title) == len(names)]
     if any(map(has_column_names, as_wide)) or (as_wide and not is_named):
         return False
     rows = [row[: len(names)] for row in map(dialect.split, table[1:]) if len(row) >= len(names)]
     rows = [[_with_point(field) for field in row] for row in rows]
-    if 2 * len(rows) < len(table) - 1 or not is_header(names, rows, [0], lambda _: False):
+    if 2 * len(rows) < len(table) - 1 or not (
+        is_asked or is_header(names, rows, [0], lambda _: False)
+    ):
         return False
     if all(is_number(row[0]) for row in rows):
         return not any(title and is_number(title[0]) for title in filled)
 
     # Where ids are words, so is a row that lacks fields, and one may even be "head,tail".
     ids = [field for row in rows for field in row[:2]]
-    if as_wide or not (is_named or has_column_names(names[:1])) or {*names[:2]} & {*ids}:
+    if (as_wide and not is_asked) or {*names[:2]} & {*ids}:
         return False
     for title in filter(None, filled):
         if {*title[:2]} & {*ids} or is_patterned(title[0], ids):
             return False
         is_prose = any(" " in field for field in title) or dialect.delimiter == WHITESPACE
-        if not (is_prose or (is_named and len(title) == 1)):
+        if not (is_prose or len(title) == 1):
             return False
     return True
 

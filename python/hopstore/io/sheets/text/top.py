@@ -48,6 +48,16 @@ def no_rows(path: object, got: str) -> NoRowsError:
     return NoRowsError(*input_error(path, f"Expected at least one row, got {got}.").args)
 
 
+def _lacks_row_names(lines: list[str], dialect: Dialect) -> bool:
+    """Whether it is from R's write.table, whose header has no field above the rows' names."""
+    if len(lines) < 2 or not all(line.startswith('"') for line in lines):
+        return False
+    names, *rows = map(dialect.split, lines)
+    is_quoted = lines[0].rstrip() == dialect.delimiter.join(f'"{name}"' for name in names)
+    is_short = len(names) > 1 and all(len(row) == len(names) + 1 and row[-1] for row in rows)
+    return is_quoted and is_short and len({row[0] for row in rows}) == len(rows)
+
+
 class Top:
     """`cut` has at least one row. `source` and `cutter` go on where it ends."""
 
@@ -69,7 +79,7 @@ class Top:
         lines = [text[start:stop].decode() for start, stop in spans]
         count = 0
         if options.skip is None and not self.claims.is_konect:
-            count = count_title_lines(lines, self._dialect_of, options.header)
+            count = count_title_lines(lines, self._dialect_of, options)
         if count:
             end = spans[count - 1][1] + 1
             text, line = text[end:], line + text.count(b"\n", 0, end)
@@ -85,6 +95,9 @@ class Top:
         self.cutter = Cutter(
             source.path, dialect, comments=is_commented, empty_rows=self._has_empty_rows
         )
+        if options.header is not False and _lacks_row_names(lines[count:], dialect):
+            at = spans[count][0] - (spans[count - 1][1] + 1 if count else 0)
+            text = text[:at] + f'""{dialect.delimiter}'.encode() + text[at:]
         self.cut = self._first_rows(text, line)
         self.fields = Fields(self.cut.rows, dialect)
         self.shape = self._shape()
