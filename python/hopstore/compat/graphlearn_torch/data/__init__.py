@@ -1,0 +1,1 @@
+"""Graphs, features, and the dataset that holds them."""
