@@ -9,8 +9,9 @@ from hopstore.compat import _setup_calls, install
 _USAGE = """usage: python -m hopstore.compat SCRIPT [ARGUMENT ...]
        python -m hopstore.compat -m MODULE [ARGUMENT ...]
 
-Runs a program, and the Python processes that it starts, with hopstore's pylibwholegraph and
-cugraph_pyg. Where rmm or cuGraph is absent, the calls that set it up do nothing."""
+Runs a program, and the Python processes that it starts, with hopstore's pylibwholegraph,
+cugraph_pyg, graphlearn_torch and dislib tensors. Where rmm or cuGraph is absent, the calls that set
+it up do nothing."""
 
 
 def _interpreter_options() -> list[str]:
