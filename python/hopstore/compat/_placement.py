@@ -19,7 +19,7 @@ def gpu_in_use() -> int:
 
     The forked child of a process that has started CUDA, such as a DataLoader's worker, has none.
     """
-    if not has_gpu() or torch.cuda._is_in_bad_fork():
+    if not has_gpu() or torch.cuda._is_in_bad_fork() or _core.num_gpus() == 0:
         return -1
     return torch.cuda.current_device()
 
