@@ -1,5 +1,14 @@
 """GraphLearn-for-PyTorch's data, sampler and loader, on hopstore's tables and graphs."""
 
-from hopstore.compat.graphlearn_torch import data, loader, sampler, typing, utils
+from hopstore.compat.graphlearn_torch import (
+    channel,
+    data,
+    distributed,
+    loader,
+    partition,
+    sampler,
+    typing,
+    utils,
+)
 
-__all__ = ["data", "loader", "sampler", "typing", "utils"]
+__all__ = ["channel", "data", "distributed", "loader", "partition", "sampler", "typing", "utils"]

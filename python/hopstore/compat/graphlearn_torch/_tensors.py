@@ -43,6 +43,7 @@ def as_ids(op: str, name: str, value: Any) -> torch.Tensor:
     """Return 1-D int64 ids on the device that they are on. Floats must be whole."""
     tensor = as_tensor(op, name, value)
     expect(op, tensor.dim() == 1, f"{name} to be 1-D", f"shape {tuple(tensor.shape)}")
+    expect(op, tensor.dtype != torch.bool, f"{name} to hold ids", "bools")
     ids = tensor.to(torch.int64)
     if tensor.is_floating_point() and len(stray := tensor[ids != tensor]) > 0:
         expect(op, False, f"{name} to hold whole numbers", stray[0].item())
@@ -88,6 +89,17 @@ def share(tensor: torch.Tensor) -> torch.Tensor:
     elif not tensor.is_shared():  # type: ignore[no-untyped-call]
         table_of(tensor)
     return tensor
+
+
+def take(op: str, tensor: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """Return `tensor[positions]`: in a shared table if it can, to save the copy to one."""
+    dtype = _arrays.dtype_name(tensor.dtype)
+    if dtype not in _arrays.DTYPES or not tensor.is_cpu or tensor.requires_grad:
+        return tensor[positions.to(tensor.device)]
+    rows = _core.Table.borrow(_arrays.to_core(op, "rows", tensor), writable=False, pinned=False)
+    taken = Table.zeros((len(positions), *tensor.shape[1:]), dtype)
+    rows.gather_into(_arrays.to_core(op, "ids", positions), taken.core.whole(), _core.Stream())
+    return tensor_of(taken)
 
 
 def pinned(op: str, table: Table) -> Table:
