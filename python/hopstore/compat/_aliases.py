@@ -48,7 +48,7 @@ def _import_installed_dislib() -> bool:
     try:
         spec.loader.exec_module(module)
     except ModuleNotFoundError as error:
-        if error.name != "pycompss":  # pip installs dislib without it.
+        if (error.name or "").partition(".")[0] != "pycompss":  # pip does not bring it along.
             raise
         for name in [name for name in sys.modules if name.startswith("dislib.")]:
             del sys.modules[name]
