@@ -14,8 +14,8 @@ from hopstore.blocks.jobs import Block, Job, T
 from hopstore.blocks.mixing import Mixing
 from hopstore.blocks.remote import Remote
 
-# Dask knows tasks of this name to be instant, so no idle worker pulls their input over to help.
-_INSTANT = "split-shuffle"
+# Dask lets no idle worker steal a task of this name, which would cost more to move than to run.
+_UNMOVED = "split-shuffle"
 _UNKNOWN = Form((), None)  # Of the steps within a shuffle, which only other tasks read.
 
 
@@ -28,8 +28,9 @@ class Cluster:
         placed = [
             Job(job.function, list(itertools.islice(inputs, len(job.blocks)))) for job in jobs
         ]
-        workers = () if any(job.blocks for job in jobs) else self._workers(op)
-        made = self._submit(op, placed, workers=workers, repeatable=repeatable)
+        is_source = jobs and not any(job.blocks for job in jobs)
+        teams = [[worker] for worker in self._workers(op)] if is_source else []
+        made = self._submit(op, op, placed, teams, repeatable=repeatable)
         return self._finish(op, made)
 
     def ask(self, op: str, questions: Sequence[Callable[[], T]]) -> list[T]:
@@ -57,7 +58,7 @@ class Cluster:
 
         def reorder(order: Callable[[int], Any], inputs: list[list[Remote]]) -> list[Remote]:
             jobs = [Job(functools.partial(_reorder, op, order, g), inputs[g]) for g in groups]
-            return self._submit(op, jobs, workers=workers)
+            return self._submit(op, _UNMOVED, jobs, [[worker] for worker in workers])
 
         def cut(wholes: list[Remote], lengths: list[list[int]]) -> list[Remote]:
             jobs = [
@@ -65,7 +66,8 @@ class Cluster:
                 for whole, each in zip(wholes, lengths, strict=True)
                 for begin, end in itertools.pairwise([0, *itertools.accumulate(each)])
             ]
-            return self._submit(op, jobs, name=_INSTANT)
+            # Without a team, Dask spreads many tasks of few inputs, and copies those to all.
+            return self._submit(op, _UNMOVED, jobs, [workers])
 
         dealt = reorder(mixing.leaving, [blocks[group] for group in mixing.groups])
         pieces = cut(dealt, mixing.counts.tolist())
@@ -95,14 +97,14 @@ class Cluster:
     def _submit(
         self,
         op: str,
+        name: str,
         jobs: Sequence[Job],
+        teams: Sequence[list[str]],
         *,
-        name: str | None = None,
-        workers: Sequence[str] = (),
         repeatable: bool = True,
     ) -> list[Remote]:
-        """Each of `workers` is offered an equal run of the jobs. Otherwise they follow the data."""
-        places = [{"workers": [w], "allow_other_workers": True} for w in workers] or [{}]
+        """Each team of workers is offered an equal run of the jobs, which follow their data."""
+        places = [{"workers": team, "allow_other_workers": True} for team in teams] or [{}]
         futures = []
         for k, place in enumerate(places):
             share = jobs[len(jobs) * k // len(places) : len(jobs) * (k + 1) // len(places)]
@@ -112,14 +114,14 @@ class Cluster:
             ]
             inputs = [[block.future for block in job.blocks] for job in share]
             if share:
-                keys = _keys(name or op, len(share))
+                keys = _keys(name, len(share))
                 futures += self._client.map(parcels.make, recipes, inputs, key=keys, **place)
         return [Remote(self._client, future, _UNKNOWN, None) for future in futures]
 
     def _finish(self, op: str, blocks: list[Remote]) -> list[Block]:
         """Wait for the blocks, and learn their forms."""
         if blocks:
-            made, keys = [block.future for block in blocks], _keys(_INSTANT, len(blocks))
+            made, keys = [block.future for block in blocks], _keys(_UNMOVED, len(blocks))
             asked = self._client.map(parcels.describe, made, key=keys)
             answers = waiting.wait(op, self._client, lambda: self._client.gather(asked))
             for block, (form, stamp) in zip(blocks, answers, strict=True):
