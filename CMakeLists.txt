@@ -50,6 +50,7 @@ add_library(hopstore_objects OBJECT
   src/memory/pages.cpp
   src/memory/region.cpp
   src/memory/shared_file.cpp
+  src/memory/shared_gpu.cpp
   src/memory/system.cpp
   src/kernels/cpu/bitmap_index.cpp
   src/kernels/cpu/convert_run.cpp
@@ -76,11 +77,13 @@ add_library(hopstore_objects OBJECT
   src/table/gpu_ids.cpp
   src/table/ids.cpp
   src/table/on_disk.cpp
+  src/table/peers.cpp
   src/table/placement.cpp
   src/table/sharding.cpp
   src/table/table.cpp
   src/table/transfer.cpp
   src/graph/build.cpp
+  src/graph/compress.cpp
   src/graph/gpu_build.cpp
   src/graph/graph.cpp
   src/graph/host_graph.cpp

@@ -1,6 +1,7 @@
 #include "hopstore/graph.h"
 
 #include "bindings.h"
+#include "graph/compress.h"
 #include "graph/internal.h"
 #include "graph/values.h"
 
@@ -64,6 +65,13 @@ void bind_graph(nb::module_& module) {
       .def("to", &Graph::to, "where"_a, "stream"_a, WithoutGil())
       .def("validate", &Graph::validate, WithoutGil());
 
+  module.def(
+      "compress_pairs",
+      [](std::string_view op, std::string_view major_name, const Array& major,
+         std::string_view minor_name, const Array& minor) {
+        return compress_pairs(op, IdReader(op, major_name, major), IdReader(op, minor_name, minor));
+      },
+      "op"_a, "major_name"_a, "major"_a, "minor_name"_a, "minor"_a, WithoutGil());
   module.def(
       "checked_times",
       [](std::string_view op, std::string_view name, std::string_view item, std::int64_t count,

@@ -1,11 +1,44 @@
 #include "hopstore/table.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "bindings.h"
+#include "core/message.h"
 #include "table/internal.h"
+#include "table/peers.h"
 
 namespace hopstore::bindings {
+namespace {
+
+std::vector<Device> gpus_at(const std::vector<int>& indices) {
+  std::vector<Device> gpus(indices.size());
+  std::ranges::transform(indices, gpus.begin(), Device::gpu);
+  return gpus;
+}
+
+Table join_tables(const std::vector<Table>& tables, const std::optional<Array>& row_map) {
+  constexpr std::string_view kOp = "Table.from_parts";
+  std::vector<Table::Part> parts;
+  for (const Table& table : tables) {
+    if (TableInternals::disk(table) || TableInternals::row_map(kOp, table)) {
+      throw std::invalid_argument(
+          message(kOp, "Expected plain rows, got a table with an order or a cache."));
+    }
+    parts.insert(parts.end(), table.parts().begin(), table.parts().end());
+  }
+  return Table::from_parts(std::move(parts), row_map);
+}
+
+Table pin_rows(std::string_view op, const Array& rows) {
+  if (rows.device.is_gpu() || !rows.is_dense()) {
+    throw std::invalid_argument(message(op, "Expected dense rows on the host, got the strides ",
+                                        describe(rows.strides), " on ", name_of(rows.device), "."));
+  }
+  return Table::from_parts({{Region::pin(op, rows.owner, rows.data, rows.nbytes()), rows}});
+}
+
+}  // namespace
 
 void bind_table(nb::module_& module) {
   nb::class_<Table>(module, "Table")
@@ -42,6 +75,20 @@ void bind_table(nb::module_& module) {
                                     parse_dtype("Table.in_region", dtype), strides);
           },
           "region"_a, "offset"_a, "shape"_a, "dtype"_a, "strides"_a)
+      .def_static("from_parts", &join_tables, "tables"_a, "row_map"_a = nb::none(), WithoutGil())
+      .def_static("pin", &pin_rows, "op"_a, "rows"_a, WithoutGil())
+      .def("parts",
+           [](const Table& self) {
+             std::vector<Table> tables;
+             for (const Table::Part& part : self.parts()) {
+               tables.push_back(Table::from_parts({part}));
+             }
+             return tables;
+           })
+      .def(
+          "row_map",
+          [](const Table& self, std::string_view op) { return TableInternals::row_map(op, self); },
+          "op"_a, WithoutGil())
       .def_prop_ro("shape", &Table::shape)
       .def_prop_ro("dtype", [](const Table& self) { return name_of(self.dtype()); })
       .def_prop_ro(
@@ -70,6 +117,33 @@ void bind_table(nb::module_& module) {
           [](const Table& self, int gpu, std::int64_t hot_rows, const std::optional<Array>& order,
              const Stream& stream) { return self.tiered({gpu}, hot_rows, order, stream); },
           "gpu"_a, "hot_rows"_a, "order"_a.none(), "stream"_a, WithoutGil())
+      .def(
+          "tiered_over",
+          [](const Table& self, const std::vector<int>& gpus, std::int64_t hot_rows,
+             const std::optional<Array>& order, const Stream& stream) {
+            return self.tiered_over(gpus_at(gpus), hot_rows, order, stream);
+          },
+          "gpus"_a, "hot_rows"_a, "order"_a.none(), "stream"_a, WithoutGil())
+      .def_prop_ro("gpus",
+                   [](const Table& self) {
+                     std::vector<int> indices;
+                     for (const Device gpu : self.gpus()) indices.push_back(gpu.index);
+                     return indices;
+                   })
+      .def(
+          "seen_from", [](const Table& self, int gpu) { return self.seen_from({gpu}); }, "gpu"_a,
+          WithoutGil())
+      .def(
+          "in_group",
+          [](const Table& self, std::string_view op, const std::vector<int>& gpus) {
+            return in_group(op, self, gpus_at(gpus));
+          },
+          "op"_a, "gpus"_a)
+      .def("can_move", &can_move)
+      .def(
+          "shareable_copy",
+          [](const Table& self, std::string_view op) { return shareable_copy(op, self); }, "op"_a,
+          WithoutGil())
       .def("whole", &Table::whole)
       .def_prop_ro("strides", [](const Table& self) { return self.parts()[0].rows.strides; })
       .def_prop_ro("rank", [](const Table& self) { return self.owners().rank; })

@@ -11,6 +11,8 @@
 
 namespace hopstore {
 
+struct SharedGpuMemory;
+
 /// Owns the memory under a table. Thread-safe. In each factory `op` names the caller in errors.
 /// Dropping a region on a GPU, a borrowed one too, waits for that GPU.
 class Region : public std::enable_shared_from_this<Region> {
@@ -48,12 +50,15 @@ class Region : public std::enable_shared_from_this<Region> {
   [[nodiscard]] static std::shared_ptr<Region> borrow(std::shared_ptr<void> keep, bool writable,
                                                       Placement where = {});
 
-  /// A GPU's memory that is this library's own, and that dropping `keep` gives back. Its writes
-  /// are counted in `counter`, a shared region that all its users map.
+  /// Pins host memory that lives as long as `keep`, until the region is dropped. Nobody else may
+  /// pin any of the pages that it touches.
+  [[nodiscard]] static std::shared_ptr<Region> pin(std::string_view op, std::shared_ptr<void> keep,
+                                                   std::byte* data, std::int64_t bytes);
+
+  /// This library's mapping of `memory` for a GPU, which dropping `keep` undoes.
   [[nodiscard]] static std::shared_ptr<Region> adopt_gpu(std::shared_ptr<void> keep,
-                                                         std::byte* data, std::int64_t bytes,
-                                                         Device device,
-                                                         std::shared_ptr<Region> counter);
+                                                         std::byte* data, Device device,
+                                                         std::shared_ptr<SharedGpuMemory> memory);
 
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
@@ -75,10 +80,13 @@ class Region : public std::enable_shared_from_this<Region> {
   /// memory or a GPU's, nor for a mapped file that this process has written to.
   [[nodiscard]] bool is_attachable() const;
 
+  /// What another GPU or process maps to see the same bytes. Null for any ordinary allocation.
+  [[nodiscard]] const std::shared_ptr<SharedGpuMemory>& gpu_memory() const { return gpu_memory_; }
+
   /// Counts `note_write` calls, by any process if the region is shared. Whoever reads ahead
   /// compares it to learn that the rows are stale.
   [[nodiscard]] std::uint64_t version() const { return writes_->load(); }
-  void note_write() { writes_->fetch_add(1); }
+  void note_write(std::uint64_t count = 1) { writes_->fetch_add(count); }
 
   /// Says that `bytes` were read at random from `rows`, which lie in this region. Borrowed memory
   /// then moves to huge pages, that many bytes of it, so the cost is in the job and not the table.
@@ -97,6 +105,7 @@ class Region : public std::enable_shared_from_this<Region> {
   std::int64_t size_ = 0;
   std::int64_t mapped_ = 0;
   int fd_ = -1;
+  std::shared_ptr<SharedGpuMemory> gpu_memory_;
   std::shared_ptr<void> keep_;
   std::atomic<std::int64_t> bytes_read_{0};
   std::atomic<std::uint64_t> own_writes_{0};

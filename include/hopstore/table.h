@@ -109,6 +109,22 @@ class Table {
                              const std::optional<ArrayView>& order = std::nullopt,
                              const Stream& stream = {}) const;
 
+  /// Like `tiered`, with the hot rows divided over `gpus` in that order: `hot_rows / gpus.size()`
+  /// each, and what is left to the last. A gather or scatter is one kernel on whichever of them has
+  /// its arguments, or else on the first, which is the table's placement and that of `stream`.
+  /// @throws std::invalid_argument if a GPU is listed twice, or has no peer access to another.
+  /// @throws Unsupported if one cannot share its memory.
+  [[nodiscard]] Table tiered_over(const std::vector<Device>& gpus, std::int64_t hot_rows,
+                                  const std::optional<ArrayView>& order = std::nullopt,
+                                  const Stream& stream = {}) const;
+
+  /// The GPUs that hold its hot rows and can read all rows: those of `tiered_over`, one, or none.
+  [[nodiscard]] std::vector<Device> gpus() const;
+
+  /// The same rows with another of `gpus()` as their placement, as a loader for that one needs.
+  /// @throws std::invalid_argument for any other device.
+  [[nodiscard]] Table seen_from(Device gpu) const;
+
   /// The most `hot_rows` with which `tiered` takes at most `bytes` on the GPU, its map included.
   /// @throws std::invalid_argument if the map alone takes more.
   [[nodiscard]] std::int64_t hot_rows_within(std::int64_t bytes, bool ordered) const;

@@ -7,7 +7,7 @@ import functools
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from hopstore import _core
@@ -85,6 +85,16 @@ def stream_for(gpu: int, *arrays: Any) -> _core.Stream:
     if gpu >= 0 and (torch := _torch_on_gpu()):
         return _core.Stream(torch.cuda.current_stream(gpu).cuda_stream)
     return DEFAULT_STREAM
+
+
+def gpu_of(arrays: Iterable[Any], default: int) -> int:
+    """Return the GPU of the first of `arrays` that is on one."""
+    for array in arrays:
+        if hasattr(array, "__dlpack_device__"):
+            kind, index = array.__dlpack_device__()
+            if kind == DLPACK_CUDA:
+                return int(index)
+    return default
 
 
 def stream_between(source: int, target: _core.Placement) -> _core.Stream:

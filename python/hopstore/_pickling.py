@@ -6,12 +6,21 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hopstore import _core, _gpu
+from hopstore import _core, _gpu, _tiers
 from hopstore._numpy import np
 from hopstore.table import Table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_ON_HOST = (
+    "borrows an array, or is a stored table that this process has written to, so it is pickled as "
+    "a copy. Table.from_array(x, device='cpu') makes one that is shared."
+)
+_ON_GPU = (
+    "is pickled as a copy. Only multiprocessing passes a GPU's memory, and only that of a table "
+    "that borrows no array and has no view and no running epoch when it is first sent."
+)
 
 
 def reduce(table: Table) -> tuple[Any, ...]:
@@ -23,14 +32,13 @@ def reduce(table: Table) -> tuple[Any, ...]:
         layout = core.offset, table.shape, table.dtype, core.strides
         return attach, (core.region, *layout, (core.rank_offsets, core.rank))
     warnings.warn(
-        f"[pickle] {table} is on a GPU, borrows an array, or is a stored table that this "
-        "process has written to, so it is pickled as a copy. Table.from_array(x, device='cpu') "
-        "makes one that is shared.",
+        f"[pickle] {table} {_ON_GPU if on_gpu else _ON_HOST}",
         stacklevel=3,
     )
     bits = np.ascontiguousarray(np.asarray((table.to("cpu") if on_gpu else table).core.whole()))
-    tiers = None if core.is_flat else (table.rows_on_gpu, table._order)
-    return from_bits, (bits, table.dtype, table.device, tiers)
+    tiers = None if core.is_flat else (table.rows_on_gpu, _tiers.order_of("pickle", core))
+    group = core.gpus if table._in_group else None
+    return from_bits, (bits, table.dtype, table.device, tiers, group)
 
 
 def attach(
@@ -53,12 +61,15 @@ def view_on_disk(core: _core.Table, offset: int, shape: Sequence[int]) -> Table:
 
 
 def from_bits(
-    bits: NDArray[Any], dtype: str, device: str, tiers: tuple[int, NDArray[np.int64] | None] | None
+    bits: NDArray[Any],
+    dtype: str,
+    device: str,
+    tiers: tuple[int, NDArray[np.int64] | None] | None,
+    group: list[int] | None = None,
 ) -> Table:
     op = "unpickle"
     rows, where = _core.Array.from_buffer(op, bits, dtype), _gpu.placement(op, device)
     if tiers is not None:
-        return Table(_core.Table.borrow(rows, writable=False, pinned=False))._tiered(
-            where.gpu, *tiers
-        )
+        source = Table(_core.Table.borrow(rows, writable=False, pinned=False))
+        return source._tiered(group or where.gpu, *tiers).seen_from(where.gpu)
     return Table(_core.Table.copy_of(rows, where, _gpu.stream_for(where.gpu)))

@@ -2,13 +2,15 @@
 
 `multiprocessing` passes the descriptor itself, so the sender may drop its table at once. Any other
 pickler writes down where the descriptor can be opened again, which holds for the same user on the
-same host while the sender has the table, or while a stored dataset's file is unchanged.
+same host while the sender has the table, or while a stored dataset's file is unchanged. A GPU's
+descriptor cannot be opened again, so only `multiprocessing` passes one.
 """
 
 import contextlib
 import copyreg
 import os
 from collections.abc import Iterator
+from importlib import import_module
 from multiprocessing.reduction import DupFd, ForkingPickler
 from pathlib import Path
 from typing import Any
@@ -128,9 +130,42 @@ def _receive_disk(file: tuple[Any, ...], passed: Any) -> _core.Table:
     return _on_disk(file, _detach(passed))
 
 
+def _send_gpu(memory: _core.SharedGpuMemory) -> tuple[Any, ...]:
+    passed = [DupFd(fd) for fd in memory.fds]
+    return _receive_gpu, (passed, memory.tile_bytes, memory.size, memory.counter)
+
+
+def _receive_gpu(
+    passed: list[Any], tile_bytes: list[int], size: int, counter: _core.Region
+) -> _core.SharedGpuMemory:
+    with contextlib.ExitStack() as stack:
+        fds = [stack.enter_context(_closing(_detach(item))) for item in passed]
+        return _core.SharedGpuMemory.receive(_OP, fds, tile_bytes, size, counter)
+
+
+def _refuse_gpu(memory: _core.SharedGpuMemory) -> tuple[Any, ...]:
+    raise TypeError(
+        "[pickle] Expected a handle to a GPU's memory to be sent by multiprocessing, got another "
+        "pickler. Pass it to a Process, a Queue or a Pipe."
+    )
+
+
+def register_on_gpu(kind: type, sender: str) -> None:
+    """Have `multiprocessing` send those of a kind that are on a GPU by one of `_gpu_handles`."""
+
+    def send(value: Any) -> Any:
+        if value._gpu < 0:
+            return value.__reduce__()
+        return getattr(import_module("hopstore._gpu_handles"), sender)(value)
+
+    ForkingPickler.register(kind, send)
+
+
 def register() -> None:
     """Make regions picklable, and files with their caches, which arrive as tables of all rows."""
     copyreg.pickle(_core.Region, _describe)
     ForkingPickler.register(_core.Region, _send)
+    copyreg.pickle(_core.SharedGpuMemory, _refuse_gpu)
+    ForkingPickler.register(_core.SharedGpuMemory, _send_gpu)
     copyreg.pickle(_core.OnDisk, _describe_disk)
     ForkingPickler.register(_core.OnDisk, _send_disk)

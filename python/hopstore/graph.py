@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from hopstore import _arrays, _checks, _core, _gpu
+from hopstore import _arrays, _checks, _core, _gpu, _sharing
 from hopstore._arrays import ArrayLike
 from hopstore._numpy import np
 from hopstore.comm import Communicator, allocating, checked_partition, require_comm
@@ -333,6 +333,9 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_all_tables, ((self._with_aliases or self)._tables(), self.num_sources)
+
+
+_sharing.register_on_gpu(Graph, "send_graph")
 
 
 @_gpu.retry_when_full

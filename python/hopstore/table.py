@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import numbers
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hopstore import _arrays, _checks, _core, _gpu, _lending, _sharing
+from hopstore import _arrays, _checks, _core, _gpu, _lending, _sharing, _tiers
 from hopstore._arrays import ArrayLike
 from hopstore._cache_stats import CacheStats
 from hopstore._numpy import np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _sharing.register()
 
 _watches: weakref.WeakValueDictionary[int, ScatterWatch] = weakref.WeakValueDictionary()
+_UNGUARDED = contextlib.nullcontext()
 
 
 class Table:
@@ -40,7 +42,9 @@ class Table:
         self._lender: Any = None  # The tensor that is borrowed, and where its memory was.
         self._address = 0
         self._gpu = core.placement.gpu
-        self._order: NDArray[np.int64] | None = None  # Of a tiered table, for its copies.
+        self._in_group = self._gpu >= 0 and len(core.gpus) > 1
+        self._may_move = self._gpu >= 0 and not self._in_group
+        self._moving = threading.Lock()
         self._file = ""  # What errors call the file that it maps.
 
     @classmethod
@@ -200,6 +204,11 @@ class Table:
         return self.core.placement.name
 
     @property
+    def devices(self) -> tuple[str, ...]:
+        """The GPUs over which the hot rows are divided, or else `device` alone."""
+        return tuple(_core.Placement(gpu).name for gpu in self._core.gpus) or (self.device,)
+
+    @property
     def rows_on_gpu(self) -> int:
         """All rows, none, or a tiered table's hot ones."""
         return self._core.rows_on_gpu
@@ -228,7 +237,7 @@ class Table:
         op = "Table.view"
         if self._lender is not None:
             raise ValueError(f"[{op}] Expected a table that borrows no tensor. Slice the tensor.")
-        core = self.core
+        core = self._another_handle()
         for axis, part in enumerate((rows, columns)):
             if part is None:
                 continue
@@ -239,6 +248,12 @@ class Table:
             begin, end, _ = part.indices(self.shape[axis])
             core = core.slice(axis, begin, max(begin, end))
         return Table(core, frozen=self._frozen)
+
+    def _another_handle(self) -> _core.Table:
+        """Return a core of the same rows, which the core counts among their holders."""
+        with self._in_place():
+            core = self.core
+            return core.owned_as(core.rank_offsets, core.rank)
 
     @_gpu.retry_when_full
     def to(self, device: Any, non_blocking: bool = False) -> Table:
@@ -260,37 +275,45 @@ class Table:
     ) -> Table:
         """Return a copy with its hot rows on a GPU and the rest pinned. Ids keep their meaning.
 
-        Give either the `share` of rows that are hot, or the `nbytes` that the GPU may hold. `order`
+        Give either the `share` of rows that are hot, or the `nbytes` that a GPU may hold. `order`
         lists rows, hottest first; those that it leaves out follow in their own order. It costs 8
-        bytes a row on the GPU, which `nbytes` includes.
+        bytes a row on a GPU, which `nbytes` includes.
+
+        `device` may list GPUs with peer access. They get equal runs of the hot rows, the last also
+        what is left over, and each can read all rows.
         """
-        op = "Table.tiered"
-        if (share is None) == (nbytes is None):
-            raise ValueError(f"[{op}] Expected either share or nbytes, got {share} and {nbytes}.")
-        if share is None:
-            hot = self._core.hot_rows_within(
-                _checks.integer(op, "nbytes", nbytes), order is not None
-            )
-        elif not isinstance(share, numbers.Real):
-            raise TypeError(f"[{op}] Expected share to be a number, got {share!r}.")
-        elif 0 <= share <= 1:
-            hot = round(share * len(self))
-        else:
-            raise ValueError(f"[{op}] Expected share in [0, 1], got {share}.")
-        where = _gpu.placement(op, device)
-        if where.gpu < 0:
-            raise ValueError(f"[{op}] Expected a GPU, got {where.name}.")
+        count = max(len(device), 1) if isinstance(device, list | tuple | range) else 1
+        hot = _tiers.hot_rows(self._core, share, nbytes, ordered=order is not None, num_gpus=count)
+        gpus = _tiers.gpus_of(device)
         if order is not None:
-            order = np.asarray(_arrays.checked_ids(op, "order", order, len(self)))
-        source = self if self._gpu in (-1, where.gpu) else self.to("cpu")
-        return source._tiered(where.gpu, hot, order)
+            order = np.asarray(_arrays.checked_ids(_tiers.OP, "order", order, len(self)))
+        return self._tiered(gpus, hot, order)
 
     @_gpu.retry_when_full
-    def _tiered(self, gpu: int, hot_rows: int, order: NDArray[np.int64] | None) -> Table:
-        listed = None if order is None else _arrays.to_core("Table.tiered", "order", order)
-        table = Table(self.core.tiered(gpu, hot_rows, listed, _gpu.stream_for(gpu)))
-        table._order = order
-        return table
+    def _tiered(self, gpus: int | list[int], hot: int, order: NDArray[np.int64] | None) -> Table:
+        first = gpus if isinstance(gpus, int) else gpus[0]
+        core = (self if self._gpu in (-1, first) else self.to("cpu")).core
+        listed = None if order is None else _arrays.to_core(_tiers.OP, "order", order)
+        stream = _gpu.stream_for(first)
+        if isinstance(gpus, int):
+            return Table(core.tiered(gpus, hot, listed, stream))
+        return Table(core.tiered_over(gpus, hot, listed, stream))
+
+    def seen_from(self, device: Any) -> Table:
+        """Return the same rows with another of `devices` as their `device`, for a loader there."""
+        gpu = _gpu.placement("Table.seen_from", device).gpu
+        return self if 0 <= gpu == self._gpu else Table(self.core.seen_from(gpu))
+
+    def _stream_for(self, *arrays: Any) -> _core.Stream:
+        gpu = _gpu.gpu_of(arrays, self._gpu) if self._in_group else self._gpu
+        return _gpu.stream_for(gpu, *arrays)
+
+    def _in_place(self) -> contextlib.AbstractContextManager[Any]:
+        """Keep the rows from moving, which they do when they are first sent to a process.
+
+        A forked child, which has no GPU, may have inherited the lock held.
+        """
+        return self._moving if self._may_move and _core.num_gpus() else _UNGUARDED
 
     @_gpu.retry_when_full
     def gather(self, ids: ArrayLike, out: ArrayLike = None, dtype: Any = None) -> ArrayLike:
@@ -301,7 +324,7 @@ class Table:
         """
         op = "gather"
         wanted = None if dtype is None else _arrays.dtype_name(dtype)
-        stream = _gpu.stream_for(self._gpu, ids, out)
+        stream = self._stream_for(ids, out)
         checked = _arrays.to_core(op, "ids", ids, stream)
         if out is None:
             return _arrays.converter_like(ids, stream)(self.core.gather(checked, wanted, stream))
@@ -329,9 +352,10 @@ class Table:
         op = "scatter"
         if self._frozen:
             raise ValueError(f"[{op}] Expected a writable table, got one that is part of a graph.")
-        stream = _gpu.stream_for(self._gpu, ids, rows)
+        stream = self._stream_for(ids, rows)
         arrays = _arrays.to_core(op, "ids", ids, stream), _arrays.to_core(op, "rows", rows, stream)
-        self.core.scatter(*arrays, stream)
+        with self._in_place():
+            self.core.scatter(*arrays, stream)
         _arrays.note_write(self._lender)
         for reference in _watches.valuerefs():
             if (watch := reference()) is not None and watch.table.core.overlaps(self.core):
@@ -397,13 +421,15 @@ class Table:
         if self._gpu >= 0 and self._lender is not None:
             with sys.modules["torch"].cuda.device(self._gpu):
                 return self._lender.__dlpack__(**options)  # torch may still be writing it.
-        return _arrays.DLPackExport(self.core.whole()).__dlpack__(**options)
+        with self._in_place():
+            return _arrays.DLPackExport(self.core.whole()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _arrays.DLPackExport(self.core.whole()).__dlpack_device__()
 
     def __repr__(self) -> str:
         place = "" if self.device == "cpu" else f", device={self.device}"
+        place += f", devices=({', '.join(self.devices)})" if self._in_group else ""
         tiers = "" if self._core.is_flat else f", rows_on_gpu={self.rows_on_gpu}"
         cache = "" if (stats := self.cache_stats) is None else f", cache={stats.nbytes}"
         return f"Table(shape={self.shape}, dtype={self.dtype}{place}{tiers}{cache})"
@@ -411,6 +437,7 @@ class Table:
     def __copy__(self) -> Table:
         twin = Table(self._core)
         twin.__dict__.update(self.__dict__)
+        twin._core, twin._address = self._another_handle(), self._address
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Table:
@@ -418,13 +445,17 @@ class Table:
         if self.cache_stats is not None:
             return self._copy_from_disk("deepcopy", core.placement)
         if not core.is_flat:
-            return self._tiered(self._gpu, self.rows_on_gpu, self._order)
+            gpus, order = core.gpus if self._in_group else self._gpu, _tiers.order_of("copy", core)
+            return self._tiered(gpus, self.rows_on_gpu, order).seen_from(self._gpu)
         return Table(_core.Table.copy_of(core.whole(), core.placement, _gpu.stream_for(self._gpu)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from hopstore import _pickling
 
         return _pickling.reduce(self)
+
+
+_sharing.register_on_gpu(Table, "send_table")
 
 
 def map_file(fd: int, *, name: str, offset: int, shape: Sequence[int], dtype: str) -> Table:

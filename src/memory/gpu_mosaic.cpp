@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <fcntl.h>
 
 #include "core/message.h"
 #include "hopstore/error.h"
@@ -130,12 +131,18 @@ std::int64_t Mosaic::granule(std::string_view op, Device device) {
 }
 
 bool Mosaic::is_possible(std::string_view op, Device device) {
-  int reaches = can_share(op, device) ? 1 : 0;
-  for (int other = 0; other < num_gpus() && reaches != 0; ++other) {
-    if (other == device.index) continue;
-    check(op, "query the GPU", cudaDeviceCanAccessPeer(&reaches, device.index, other));
+  bool possible = can_share(op, device);
+  for (int other = 0; other < num_gpus() && possible; ++other) {
+    possible = reaches(op, device, Device::gpu(other));
   }
-  return reaches != 0;
+  return possible;
+}
+
+bool Mosaic::reaches(std::string_view op, Device reader, Device holder) {
+  if (reader == holder) return true;
+  int can = 0;
+  check(op, "query the GPU", cudaDeviceCanAccessPeer(&can, reader.index, holder.index));
+  return can != 0;
 }
 
 Mosaic::Mosaic(std::string_view op, Device device, std::int64_t bytes)
@@ -173,6 +180,8 @@ Descriptor Mosaic::create(std::int64_t offset, std::int64_t bytes) {
   lay(offset, bytes, tile.value);
   int fd = -1;
   require_success(op_, "share the GPU's memory", driver().to_fd(&fd, tile.value, kHandleType, 0));
+  // CUDA does not promise this, and a program that inherited the descriptor would keep the memory.
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
   return Descriptor(fd);
 }
 

@@ -24,6 +24,9 @@ class Mosaic {
   /// Whether `device` can do that, and read the memory of every other visible GPU.
   [[nodiscard]] static bool is_possible(std::string_view op, Device device);
 
+  /// Whether the kernels of `reader` can be given the memory of `holder`.
+  [[nodiscard]] static bool reaches(std::string_view op, Device reader, Device holder);
+
   /// Reserves the addresses.
   Mosaic(std::string_view op, Device device, std::int64_t bytes);
   Mosaic(const Mosaic&) = delete;

@@ -13,6 +13,7 @@
 #include "memory/gpu_runtime.h"
 #include "memory/pages.h"
 #include "memory/shared_file.h"
+#include "memory/shared_gpu.h"
 
 namespace hopstore {
 
@@ -77,16 +78,24 @@ std::shared_ptr<Region> Region::borrow(std::shared_ptr<void> keep, bool writable
   return region;
 }
 
+std::shared_ptr<Region> Region::pin(std::string_view op, std::shared_ptr<void> keep,
+                                    std::byte* data, std::int64_t bytes) {
+  if (bytes == 0) return borrow(std::move(keep), true, Placement::pinned());
+  const auto lead = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(data) % page_size());
+  gpu::pin(op, data - lead, round_up(lead + bytes, page_size()));
+  const auto unpin = [keep = std::move(keep)](std::byte* first) { gpu::unpin(first); };
+  return borrow(std::shared_ptr<std::byte>(data - lead, unpin), true, Placement::pinned());
+}
+
 std::shared_ptr<Region> Region::adopt_gpu(std::shared_ptr<void> keep, std::byte* data,
-                                          std::int64_t bytes, Device device,
-                                          std::shared_ptr<Region> counter) {
+                                          Device device, std::shared_ptr<SharedGpuMemory> memory) {
   std::shared_ptr<Region> region(new Region(Kind::kGpu));
-  region->writes_ = counter->writes_;
-  using Both = std::pair<std::shared_ptr<void>, std::shared_ptr<Region>>;
-  region->keep_ = std::make_shared<Both>(std::move(keep), std::move(counter));
+  region->writes_ = memory->counter->writes_;
+  region->keep_ = std::move(keep);
   region->placement_ = {device};
   region->data_ = data;
-  region->size_ = bytes;
+  region->size_ = memory->bytes;
+  region->gpu_memory_ = std::move(memory);
   return region;
 }
 

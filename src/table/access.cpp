@@ -16,6 +16,7 @@
 #include "table/gpu_ids.h"
 #include "table/ids.h"
 #include "table/internal.h"
+#include "table/peers.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -137,6 +138,9 @@ void scatter_on_gpu(const Table& table, const ArrayView& ids, const ArrayView& r
 }  // namespace
 
 Array Table::gather(const ArrayView& ids, std::optional<DType> dtype, const Stream& stream) const {
+  if (const auto peer = peer_view(kGather, *this, {ids.device})) {
+    return peer->gather(ids, dtype, stream);
+  }
   const DType type = dtype.value_or(this->dtype());
   const Device device = device_of_call(kGather, {placement().device, ids.device});
   if (!device.is_gpu()) return gather_on_cpu(*this, ids, type);
@@ -157,6 +161,9 @@ Array Table::gather(const ArrayView& ids, std::optional<DType> dtype, const Stre
 
 void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream& stream,
                         const AccessOptions& options) const {
+  if (const auto peer = peer_view(kGather, *this, {ids.device, out.device})) {
+    return peer->gather_into(ids, out, stream, options);
+  }
   require_shape(kGather, "out", out, shape_of_rows(*this, count_ids(kGather, "ids", ids)));
   if (out.is_broadcast()) {
     throw std::invalid_argument(message(kGather, "Expected out to have memory for each element, ",
@@ -188,6 +195,9 @@ void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream
 
 void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream,
                     const AccessOptions& options) const {
+  if (const auto peer = peer_view(kScatter, *this, {ids.device, rows.device})) {
+    return peer->scatter(ids, rows, stream, options);
+  }
   if (TableInternals::disk(*this)) {
     throw std::invalid_argument(
         message(kScatter, "Expected a writable table, got one that stays ",

@@ -31,7 +31,11 @@ void gather_checked(const Table& table, std::span<const std::int64_t> ids, const
     return disk->rows.gather(table.parts()[0].rows, ids, out);
   }
   cpu::gather(table.view(), table.parts()[0].rows, ids, out);
-  for (const auto& [region, rows] : table.parts()) region->note_reads(rows, out.nbytes());
+  if (ids.empty()) return;
+  for (const auto& [region, rows] : table.parts()) {
+    const __int128_t share = __int128_t{out.nbytes()} * rows.shape[0] / table.num_rows();
+    region->note_reads(rows, static_cast<std::int64_t>(share));
+  }
 }
 
 void gather_checked(const gpu::Queue& queue, const Table& table, const ArrayView& ids,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -12,6 +13,7 @@
 namespace hopstore {
 
 struct OnDisk;
+struct PeerGroup;
 
 /// @throws std::invalid_argument if the shape has no dimension.
 void require_rows(std::string_view op, const Shape& shape);
@@ -65,6 +67,16 @@ struct TableInternals {
 
   /// The same table, whose gathers go to `disk` if that is not null.
   [[nodiscard]] static Table with_disk(const Table& table, std::shared_ptr<OnDisk> disk);
+
+  /// Null unless the table is divided over a group of GPUs.
+  [[nodiscard]] static const std::shared_ptr<PeerGroup>& group(const Table& table);
+  [[nodiscard]] static Table with_group(const Table& table, std::shared_ptr<PeerGroup> group);
+
+  /// The row map on the host, if there is one.
+  [[nodiscard]] static std::optional<Array> row_map(std::string_view op, const Table& table);
+
+  /// Whether `table` has no copies.
+  [[nodiscard]] static bool is_only_handle(const Table& table);
 };
 
 }  // namespace hopstore

@@ -8,8 +8,10 @@
 #include "core/portable.h"
 #include "hopstore/buffer_pool.h"
 #include "hopstore/table.h"
+#include "memory/shared_gpu.h"
 #include "table/ids.h"
 #include "table/internal.h"
+#include "table/peers.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -77,6 +79,57 @@ Ranking rank_rows(const ArrayView& listed, std::int64_t num_rows) {
   return ranking;
 }
 
+/// Tables that are not initialised: one on each of `gpus`, and then a pinned one.
+std::vector<Table> new_tiers(const Table& table, const std::vector<Device>& gpus, bool shareable,
+                             std::int64_t hot_rows) {
+  const DType dtype = table.dtype();
+  const std::int64_t each = hot_rows / std::ssize(gpus);
+  std::vector<Table> tiers;
+  for (const Device gpu : gpus) {
+    const Shape shape =
+        shape_of_rows(table, gpu == gpus.back() ? hot_rows - (each * std::ssize(tiers)) : each);
+    const std::int64_t bytes = dense_bytes(kTiered, shape, dtype);
+    tiers.push_back(Table::in_region(
+        shareable ? create_shared_gpu(kTiered, bytes, gpu) : Region::create(kTiered, bytes, {gpu}),
+        0, shape, dtype));
+  }
+  tiers.push_back(new_table(kTiered, shape_of_rows(table, table.num_rows() - hot_rows), dtype,
+                            Placement::pinned()));
+  return tiers;
+}
+
+/// The tiered table as the first of `gpus` sees it. With several, it must be `shareable`.
+Table make_tiers(const Table& table, const std::vector<Device>& gpus, bool shareable,
+                 std::int64_t hot_rows, const std::optional<ArrayView>& order,
+                 const Stream& stream) {
+  if (!in_range(hot_rows, table.num_rows() + 1)) {
+    throw std::invalid_argument(
+        message(kTiered, "Expected 0 to ", table.num_rows(), " hot rows, got ", hot_rows, "."));
+  }
+  const Device source = table.placement().device;
+  static_cast<void>(
+      device_of_call(kTiered, {gpus[0], source, order ? order->device : Device::cpu()}));
+  std::optional<Array> sequence;
+  std::optional<Array> row_map;
+  if (order) {
+    const Ranking ranking = rank_rows(on_host(kTiered, *order, stream), table.num_rows());
+    sequence = ranking.order;
+    row_map = ranking.row_map;
+  }
+  std::vector<Table::Part> parts;
+  std::int64_t first = 0;
+  for (const Table& tier : new_tiers(table, gpus, shareable, hot_rows)) {
+    const bool is_remote = on_two_gpus(tier.placement().device, gpus[0]);
+    // The stream is the first GPU's, which takes no part in a copy from the host to another.
+    gather_rows(kTiered, table, sequence, first, tier.whole(),
+                is_remote && !source.is_gpu() ? Stream{} : stream);
+    first += tier.num_rows();
+    const Table::Part& part = tier.parts()[0];
+    parts.push_back(is_remote ? mapped_for(kTiered, part, gpus[0]) : part);
+  }
+  return Table::from_parts(std::move(parts), row_map);
+}
+
 }  // namespace
 
 void copy_rows(std::string_view op, const Table& table, std::int64_t first, const ArrayView& target,
@@ -107,25 +160,13 @@ Table Table::tiered(Device gpu, std::int64_t hot_rows, const std::optional<Array
   if (!gpu.is_gpu()) {
     throw std::invalid_argument(message(kTiered, "Expected a GPU, got ", name_of(gpu), "."));
   }
-  if (!in_range(hot_rows, num_rows() + 1)) {
-    throw std::invalid_argument(
-        message(kTiered, "Expected 0 to ", num_rows(), " hot rows, got ", hot_rows, "."));
-  }
-  static_cast<void>(
-      device_of_call(kTiered, {gpu, placement().device, order ? order->device : Device::cpu()}));
-  std::optional<Array> sequence;
-  std::optional<Array> row_map;
-  if (order) {
-    const Ranking ranking = rank_rows(on_host(kTiered, *order, stream), num_rows());
-    sequence = ranking.order;
-    row_map = ranking.row_map;
-  }
-  const Table hot = new_table(kTiered, shape_of_rows(*this, hot_rows), dtype(), {gpu});
-  const Table cold =
-      new_table(kTiered, shape_of_rows(*this, num_rows() - hot_rows), dtype(), Placement::pinned());
-  gather_rows(kTiered, *this, sequence, 0, hot.whole(), stream);
-  gather_rows(kTiered, *this, sequence, hot_rows, cold.whole(), stream);
-  return from_parts({hot.parts()[0], cold.parts()[0]}, row_map);
+  return make_tiers(*this, {gpu}, false, hot_rows, order, stream);
+}
+
+Table Table::tiered_over(const std::vector<Device>& gpus, std::int64_t hot_rows,
+                         const std::optional<ArrayView>& order, const Stream& stream) const {
+  require_peers(kTiered, gpus);
+  return in_group(kTiered, make_tiers(*this, gpus, true, hot_rows, order, stream), gpus);
 }
 
 std::int64_t Table::hot_rows_within(std::int64_t bytes, bool ordered) const {

@@ -10,6 +10,7 @@
 #include "memory/gpu_mosaic.h"
 #include "memory/pages.h"
 #include "memory/shared_file.h"
+#include "memory/shared_gpu.h"
 #include "table/internal.h"
 #include "table/transfer.h"
 
@@ -60,12 +61,20 @@ std::shared_ptr<Region> share_gpu_memory(std::string_view op, const Communicator
     queue.fill({mosaic->data() + tiles[rank], DType::kUInt8, {size_of_tile(rank)}, device}, 0);
     queue.wait();
   }
-  const std::vector<Descriptor> others = CommInternals::share(comm, op, own.get());
+  std::vector<Descriptor> others = CommInternals::share(comm, op, own.get());
   for (int rank = 0; rank < comm.size(); ++rank) {
     if (others[rank]) mosaic->attach(tiles[rank], size_of_tile(rank), others[rank].get());
   }
-  return Region::adopt_gpu(mosaic, mosaic->data(), bytes, device,
-                           share_host_memory(op, comm, rows, 0, false));
+  others[comm.rank()] = std::move(own);
+  const auto memory = std::make_shared<SharedGpuMemory>();
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    if (!others[rank]) continue;
+    memory->tiles.push_back(std::move(others[rank]));
+    memory->tile_bytes.push_back(size_of_tile(rank));
+  }
+  memory->bytes = bytes;
+  memory->counter = share_host_memory(op, comm, rows, 0, false);
+  return Region::adopt_gpu(mosaic, mosaic->data(), device, memory);
 }
 
 /// The dtype and then the shape of each rank's array.

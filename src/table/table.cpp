@@ -55,6 +55,7 @@ struct Table::State {
   Placement placement;
   Owners owners;
   std::shared_ptr<OnDisk> disk;
+  std::shared_ptr<PeerGroup> group;
   // For the GPU's kernels, if the table is not flat. They are at `placement`.
   Array gpu_segments;
   Array gpu_row_map;
@@ -254,6 +255,26 @@ Table TableInternals::with_disk(const Table& table, std::shared_ptr<OnDisk> disk
   auto state = std::make_shared<Table::State>(*table.state_);
   state->disk = std::move(disk);
   return Table(std::move(state));
+}
+
+const std::shared_ptr<PeerGroup>& TableInternals::group(const Table& table) {
+  return table.state_->group;
+}
+
+Table TableInternals::with_group(const Table& table, std::shared_ptr<PeerGroup> group) {
+  auto state = std::make_shared<Table::State>(*table.state_);
+  state->group = std::move(group);
+  return Table(std::move(state));
+}
+
+std::optional<Array> TableInternals::row_map(std::string_view op, const Table& table) {
+  const Table::State& state = *table.state_;
+  if (state.row_map || state.gpu_row_map.data == nullptr) return state.row_map;
+  return copy_to(op, state.gpu_row_map, Device::cpu(), {});
+}
+
+bool TableInternals::is_only_handle(const Table& table) {
+  return table.state_.use_count() == 1;
 }
 
 TableView Table::view() const {

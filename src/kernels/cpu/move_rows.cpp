@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "core/parallel.h"
 #include "core/random.h"
@@ -96,6 +97,15 @@ HOPSTORE_KERNEL void gather_lines(Rows table, std::span<const std::int64_t> ids,
   walk_prefetched<16>(ids, table, copy_row, bytes);
 }
 
+std::vector<std::int64_t> look_up(const std::int64_t* row_map, std::span<const std::int64_t> ids) {
+  std::vector<std::int64_t> slots(ids.size());
+  const auto as_rows = [](const std::int64_t* values) {
+    return FlatRows{reinterpret_cast<std::byte*>(const_cast<std::int64_t*>(values)), 8};
+  };
+  gather_block(as_rows(row_map), ids, as_rows(slots.data()), ShortMove<8>{8}, 8);
+  return slots;
+}
+
 /// Writes the rows whose ids fall to one of `shares` threads. Each id has one writer, which goes
 /// through the input in order, so the last row wins.
 template <typename Rows, typename Move>
@@ -123,10 +133,15 @@ void gather(const TableView& table, const ArrayView& layout, std::span<const std
   if (out.size() == 0) return;
   const RowCopier copier(layout, out);
   const std::int64_t bytes = copier.from_bytes();
+  TableView slots = table;
+  slots.row_map = nullptr;
   const auto task = [&](std::int64_t begin, std::int64_t end) {
     const FlatRows target{out.data + (begin * out.strides[0]), out.strides[0]};
-    const auto some = ids.subspan(begin, end - begin);
-    visit_rows(table, [&](auto rows) {
+    auto some = ids.subspan(begin, end - begin);
+    // A row cannot be asked for before its slot is known, so the map gets a pass of its own.
+    std::vector<std::int64_t> found;
+    if (table.row_map != nullptr) some = found = look_up(table.row_map, some);
+    visit_rows(slots, [&](auto rows) {
       if (copier.moves_bytes() && bytes >= kLine) {
         return run_native([&] { gather_lines(rows, some, target, bytes); });
       }

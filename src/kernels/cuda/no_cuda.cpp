@@ -59,6 +59,7 @@ void wait_for_mark(std::string_view op, void*) { refuse(op); }
 
 std::int64_t Mosaic::granule(std::string_view op, Device) { refuse(op); }
 bool Mosaic::is_possible(std::string_view, Device) { return false; }
+bool Mosaic::reaches(std::string_view, Device, Device) { return false; }
 Mosaic::Mosaic(std::string_view op, Device, std::int64_t bytes) : size_(bytes) { refuse(op); }
 Mosaic::~Mosaic() = default;
 Descriptor Mosaic::create(std::int64_t, std::int64_t) { refuse(op_); }

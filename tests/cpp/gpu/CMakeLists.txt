@@ -20,6 +20,7 @@ add_library(hopstore_gpu_suite OBJECT
   graph_test.cpp
   internals_test.cpp
   loader_test.cpp
+  peers_test.cpp
   placement_test.cpp
   sample_test.cpp
   sampler_test.cpp
