@@ -1,0 +1,125 @@
+"""Reads the first two columns of a table, wherever it is, through the importer's readers."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from hopstore import get_num_threads
+from hopstore.compat._warning import warn
+from hopstore.compat.graphlearn_torch.data import _odps
+from hopstore.io.sheets.opening import expand, open_sheet
+from hopstore.io.sheets.rows import Rows, input_error, is_number
+from hopstore.io.sheets.sheet import NoRowsError, ReadOptions, Role, Sheet, Wanted
+from hopstore.io.sheets.tables import SchemaSheet, TableSheet
+from hopstore.io.sheets.text.reader import TextFile
+
+OP = "TableDataset"
+
+_log = logging.getLogger(__name__)
+_MEANING = {"edges": "source and destination", "nodes": "id and features"}
+_FLAG_ADVICE = re.compile(r"(?<=\.) (?=[A-Z(-])[^.']*(?<![\w-])--[a-z][^.]*\.\)?")
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Source:
+    table: Any
+    name: str  # Stands for a table in memory.
+    role: Role
+    threads: int
+    odps: Any
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Give the importer's errors our name, and none of its advice about flags."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        if str(error).startswith("[import] "):
+            error.args = (f"[{OP}] {_without_flags(str(error).removeprefix('[import] '))}",)
+        raise
+
+
+def _without_flags(message: str) -> str:
+    return _FLAG_ADVICE.sub("", message)
+
+
+def read(source: Source, convert: Callable[[Rows], _Result]) -> list[_Result]:
+    """Return what `convert`, which runs on several threads, makes of each batch in turn."""
+    table = source.table
+    if isinstance(table, str) and table.startswith("odps://"):
+
+        def converted(batch: pa.RecordBatch, start: int) -> list[_Result]:
+            sheet = TableSheet(pa.Table.from_batches([batch]), table)
+            return [
+                convert(Rows(rows.columns, rows.values, rows.line_numbers() + start))
+                for rows in _batches(sheet, source.role)
+            ]
+
+        return _odps.download(OP, table, source.odps, source.threads, converted)
+
+    threads = min(source.threads, get_num_threads())
+    results: list[_Result] = []
+    pending: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads, "hopstore-read") as pool:
+        for opening in _openings(source):
+            with suppress(NoRowsError), closing(opening()) as sheet:
+                for rows in _batches(sheet, source.role):
+                    pending.append(pool.submit(convert, rows))
+                    if len(pending) > threads:
+                        results.append(pending.popleft().result())
+                _log.info("[%s] %s: %s.", OP, sheet.columns.path, sheet.summary())
+                for text in sheet.warnings():
+                    warn(f"[{OP}] {_without_flags(text)}")
+        return results + [each.result() for each in pending]
+
+
+def _openings(source: Source) -> list[Callable[[], Sheet]]:
+    table = source.table
+    if isinstance(table, pa.Table | pa.RecordBatch) or hasattr(table, "__arrow_c_stream__"):
+        return [lambda: TableSheet(pa.table(table), source.name, source.role)]
+    if not isinstance(table, str | os.PathLike):
+        raise TypeError(
+            f"[{OP}] Expected {source.name} to be a path, an odps:// URL or an Arrow table, got "
+            f"{table!r:.80}."
+        )
+    name = os.fsdecode(table)
+    if local := re.fullmatch("file://(?:localhost)?(/.*)", name, re.DOTALL):
+        name = unquote(local[1])
+    elif re.match(r"[A-Za-z][\w+.-]*://", name):
+        raise ValueError(
+            f"[{OP}] Expected {source.name} to be a path, file:///PATH or odps://, got {name!r}."
+        )
+    options = ReadOptions(source.role, skip=0)  # A malformed first row must not pass for a title.
+
+    def opening(path: Path) -> Callable[[], Sheet]:
+        return lambda: open_sheet(path, options)
+
+    return list(map(opening, expand(name)))
+
+
+def _batches(sheet: Sheet, role: Role) -> Iterator[Rows]:
+    path, width = sheet.columns.path, sheet.columns.width
+    if not isinstance(sheet, SchemaSheet | TextFile):
+        raise input_error(path, "Expected Parquet, Arrow or delimited text, got another format.")
+    if width < 2:
+        raise input_error(path, f"Expected at least 2 columns, {_MEANING[role]}, got {width}.")
+    if isinstance(sheet, TextFile):
+        # Both fields are asked, so that a first row with a bad id is reported, not dropped.
+        has_numbers = any(is_number(field.partition(":")[0]) for field in sheet.sample[0][:2])
+        sheet.settle_header([], [0], lambda _: False, presume=not has_numbers)
+    return sheet.batches(Wanted(exact=[0, 1]))
