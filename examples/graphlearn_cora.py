@@ -18,15 +18,16 @@ import torch.distributed as dist
 from torch.nn import functional
 
 RANKS = 2
-EPOCHS = 15
+EPOCHS = 8
 
 
 def read_cora(folder: Path) -> Any:
     with gzip.open(folder / "cora.content.gz", "rt") as file:
-        papers = [line.split() for line in file]
+        papers = [line.rstrip().split("\t", 1) for line in file]
+    papers = [[name, *rest.rsplit("\t", 1)] for name, rest in papers]
     rows = {paper[0]: row for row, paper in enumerate(papers)}
     topics = sorted({paper[-1] for paper in papers})
-    words = bytearray("".join(word for paper in papers for word in paper[1:-1]), "ascii")
+    words = bytearray("".join(words.replace("\t", "") for _, words, _ in papers), "ascii")
     x = (torch.frombuffer(words, dtype=torch.uint8) == ord("1")).view(len(papers), -1).float()
     cites = torch.tensor([rows[paper] for paper in (folder / "cora.cites").read_text().split()])
     cites = cites.view(-1, 2).T

@@ -64,6 +64,48 @@ def test_upstream_names_are_the_same_modules_ahead_of_installed_ones(tmp_path):
     assert run(tmp_path, code).split() == ["True", "True", "None", "torch"]
 
 
+def test_the_runner_gives_graphlearn_and_dislib_their_names(tmp_path):
+    code = """
+        import importlib.util, sys
+        sys.modules["pycompss"] = None  # An installed dislib then cannot run.
+        import dislib as ds
+        from dislib.data.array import Array
+        from dislib.data.tensor import shuffle
+
+        assert shuffle is ds.data.tensor.shuffle and type(ds.array([[1]], (1, 1))) is Array
+        print(ds.__name__, importlib.util.find_spec("graphlearn_torch").origin.split("/")[-3])
+    """
+    result = _python(tmp_path, "-m", "hopstore.compat", "main.py", main=code, graphlearn_torch="")
+    assert result.stdout.split() == ["hopstore.compat.dislib", "compat"], result.stderr
+
+
+def test_of_an_installed_dislib_only_the_tensor_names_are_replaced(tmp_path):
+    (tmp_path / "dislib/data").mkdir(parents=True)
+    files = {
+        "dislib/__init__": "from dislib.data.array import array\nfrom_array = kron = 'theirs'",
+        "dislib/data/__init__": "",
+        "dislib/data/array": "import pycompss\narray = 'theirs'",
+        "dislib/data/tensor": "shuffle = 'theirs'",
+        "dislib/trainer": "from dislib.data.tensor import shuffle",
+    }
+    code = """
+        import sys
+        if sys.argv[1:]:
+            sys.modules["pycompss"] = None
+        import dislib as ds
+        from hopstore.compat.dislib.data import tensor
+
+        assert ds.data.tensor is tensor and ds.from_array is tensor.from_array
+        import dislib.trainer
+        print(ds.array, ds.kron, dislib.trainer.shuffle is tensor.shuffle)
+    """
+    start = "-m", "hopstore.compat", "main.py"
+    result = _python(tmp_path, *start, main=code, pycompss="", **files)
+    assert result.stdout.split() == ["theirs", "theirs", "True"], result.stderr
+    result = _python(tmp_path, *start, "without PyCOMPSs")
+    assert "needs PyCOMPSs" in result.stderr and "No module named 'dislib.trainer'" in result.stderr
+
+
 def test_install_reaches_children_and_keeps_the_users_sitecustomize(tmp_path):
     script = """
         import multiprocessing, sys

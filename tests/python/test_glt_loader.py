@@ -19,6 +19,7 @@ from glt_sampling_support import (
 )
 from process_support import loader_threads
 
+from hopstore import _core
 from hopstore.compat import graphlearn_torch as glt
 from hopstore.compat.graphlearn_torch.loader import NeighborLoader
 
@@ -200,7 +201,7 @@ def test_rows_are_gathered_ahead_by_threads_that_end_with_the_epoch():
         assert torch.equal(batch.edge_attr, batch.edge)
     if not torch.cuda.is_available():
         assert epoch._pipeline.wait(10_000)
-        made = epoch._pipeline.next(glt.data._layouts._core.Stream())
+        made = epoch._pipeline.next(_core.Stream())
         assert (len(made.node_rows), len(made.edge_rows)) == (2, 1)
     del epoch
     assert set(loader_threads()) <= before

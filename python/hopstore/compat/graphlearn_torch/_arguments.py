@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from hopstore.compat.graphlearn_torch._errors import expect
-from hopstore.compat.graphlearn_torch.typing import EdgeType
+from hopstore.compat.graphlearn_torch.typing import EdgeType, NodeType
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -57,6 +57,10 @@ def checked_edge_types(op: str, by_edge_type: Mapping[Any, Any]) -> list[EdgeTyp
         is_triple = isinstance(key, tuple) and len(key) == 3
         expect(op, is_triple, "edge types to be (source, relation, destination)", repr(key))
     return list(by_edge_type)
+
+
+def node_types_of(edge_types: Iterable[EdgeType]) -> list[NodeType]:
+    return list(dict.fromkeys(end for etype in edge_types for end in etype[::2]))
 
 
 def by_type(op: str, make: Callable[..., Any], data: Any, **others: Any) -> Any:

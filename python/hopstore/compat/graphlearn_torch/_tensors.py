@@ -58,7 +58,7 @@ def tensor_of(table: Table) -> torch.Tensor:
     core, dtype = table.core, getattr(torch, table.dtype)
     size = max(core.offset + core.nbytes, dtype.itemsize)
     storage = torch.UntypedStorage._new_shared_fd_cpu(core.region.fd, size)
-    storage._hopstore_table = table
+    storage._hopstore_table = table, storage.data_ptr()
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     return tensor.set_(storage, core.offset // dtype.itemsize, table.shape)
 
@@ -66,8 +66,10 @@ def tensor_of(table: Table) -> torch.Tensor:
 def find_table(tensor: torch.Tensor) -> Table | None:
     """Return the table if `tensor` is all of one, as `tensor_of` gave it."""
     storage = tensor.untyped_storage()
-    table: Table | None = getattr(storage, "_hopstore_table", None)
-    if table is None or not tensor.is_contiguous():
+    table: Table | None
+    table, address = getattr(storage, "_hopstore_table", (None, 0))
+    # torch's sharing strategy "file_system" moves even memory that is shared.
+    if table is None or address != storage.data_ptr() or not tensor.is_contiguous():
         return None
     layout = tuple(tensor.shape), _arrays.dtype_name(tensor.dtype)
     is_whole = tensor.storage_offset() * tensor.element_size() == table.core.offset

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from hopstore import _arrays, _core
+from hopstore import _arrays, _core, _gpu
 from hopstore.compat._torch import torch
 from hopstore.compat.graphlearn_torch import _devices
 from hopstore.compat.graphlearn_torch.data import _segments
@@ -22,16 +22,29 @@ class Lookup:
         self._table, self._id2index, self._dtype = table, id2index, dtype
         self._device = _devices.torch_device(gpu)
         self._has_tensor = _arrays.is_tensor(id2index)
+        self._is_native = gpu < 0 and (id2index is None or self._has_tensor)
         self._num_ids: int | None = len(table)
         if id2index is not None:
             self._num_ids = len(id2index) if self._has_tensor else None
 
     def __call__(self, ids: Any) -> torch.Tensor:
+        if self._is_native and _arrays.is_tensor(ids) and ids.is_cpu:
+            try:
+                return _segments.with_dtype(self._gather_on_host(ids), self._dtype)
+            except (IndexError, TypeError, ValueError):
+                pass  # They are not plain ids, which the general way takes or names.
         index, name = _segments.as_index(_OP, ids, self._num_ids), "ids"
         if self._id2index is not None:
             index, name = self._rows_of(index), "id2index to give rows"
         rows = _segments.take(_OP, name, self._table, self._here(index))
         return _segments.with_dtype(rows, self._dtype)
+
+    def _gather_on_host(self, ids: torch.Tensor) -> Any:
+        """Stay in the core between the two gathers, since tensors cost more than a small one."""
+        index, stream = _arrays.to_core(_OP, "ids", ids), _gpu.DEFAULT_STREAM
+        if self._has_tensor:
+            index = self._map.core.gather(index, None, stream)
+        return _arrays.to_torch(self._table.core.gather(index, None, stream))
 
     def _here(self, index: torch.Tensor) -> torch.Tensor:
         return index if self.gpu < 0 and index.is_cpu else index.to(self._device)

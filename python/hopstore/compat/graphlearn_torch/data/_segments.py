@@ -73,6 +73,8 @@ def shared(rows: torch.Tensor) -> torch.Tensor:
 def host_table(op: str, rows: torch.Tensor, gpu: int) -> Table:
     """Return a table over dense rows on the host, which is pinned unless `gpu` is -1."""
     rows = _real(rows)
+    if rows.numel() == 0:  # Its strides may be anything, and those of joined tables must agree.
+        return Table.zeros(rows.shape, rows.dtype, "cpu" if gpu < 0 else "pinned")
     if gpu >= 0:
         return _pinned(op, rows)
     if (fd := _descriptor(rows)) >= 0:
@@ -85,9 +87,9 @@ def host_table(op: str, rows: torch.Tensor, gpu: int) -> Table:
 
 
 def _pinned(op: str, rows: torch.Tensor) -> Table:
-    if rows.numel() > 0 and rows.is_pinned():
+    if rows.is_pinned():
         return Table.from_array(rows, copy=False, device="pinned")
-    if rows.numel() == 0 or (fd := _descriptor(rows.share_memory_())) < 0:  # type: ignore[no-untyped-call]
+    if (fd := _descriptor(rows.share_memory_())) < 0:  # type: ignore[no-untyped-call]
         return Table.from_array(rows, device="pinned")
     # CUDA refuses to pin an address twice, so each segment gets a mapping of its own.
     memory = mmap.mmap(fd, rows.untyped_storage().nbytes())

@@ -14,6 +14,7 @@ from hopstore.compat.graphlearn_torch._arguments import (
     by_type,
     checked_direction,
     checked_edge_types,
+    node_types_of,
     older_order,
 )
 from hopstore.compat.graphlearn_torch._errors import expect
@@ -211,9 +212,7 @@ class Dataset(AttributesAsItems, _ipc.Shareable):
         return list(self.graph) if isinstance(self.graph, Mapping) else None
 
     def get_node_types(self) -> list[NodeType] | None:
-        if (edge_types := self.get_edge_types()) is None:
-            return None
-        return list(dict.fromkeys(end for etype in edge_types for end in etype[::2]))
+        return node_types_of(self.graph) if isinstance(self.graph, Mapping) else None
 
     def share_ipc(self) -> tuple[Any, ...]:
         labels = utils.share_memory(self.node_labels)

@@ -9,6 +9,7 @@ from typing import Any
 from hopstore import _arrays, _core
 from hopstore.compat._torch import torch
 from hopstore.compat.graphlearn_torch import _tensors
+from hopstore.compat.graphlearn_torch._arguments import node_types_of
 from hopstore.compat.graphlearn_torch.data.dataset import Dataset
 from hopstore.compat.graphlearn_torch.data.feature import Feature
 from hopstore.compat.graphlearn_torch.sampler import _plans
@@ -54,14 +55,14 @@ class Column:
 
 
 def columns_of(data: Dataset, sampler: Any, input_type: Any, device: torch.device) -> list[Column]:
-    """Labels go to `device`."""
-    columns = [
-        Column("x", key, data.get_node_feature(key)) for key in data.get_node_types() or [None]
-    ]
+    """Labels go to `device`. A user's sampler may have a graph of its own."""
+    graph, edge_dir = getattr(sampler, "graph", data.graph), getattr(sampler, "edge_dir", None)
+    is_typed = isinstance(graph, Mapping)
+    node_types: list[Any] = node_types_of(graph) if is_typed else [None]
+    columns = [Column("x", key, data.get_node_feature(key)) for key in node_types]
     columns.append(Column("y", input_type, data.get_node_label(input_type), device))
     if getattr(sampler, "with_edge", True):
-        graph, edge_dir = getattr(sampler, "graph", data.graph), getattr(sampler, "edge_dir", None)
-        for number, etype in enumerate(graph if isinstance(graph, Mapping) else [None]):
+        for number, etype in enumerate(graph if is_typed else [None]):
             key = etype and filed_under(etype, edge_dir or data.edge_dir)
             columns.append(Column("edge_attr", key, data.get_edge_feature(etype), None, number))
     for column in columns:

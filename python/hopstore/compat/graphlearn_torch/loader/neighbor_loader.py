@@ -70,7 +70,8 @@ class NeighborLoader:
         self.as_pyg_v1 = as_pyg_v1
         self.device = _devices.torch_device(_devices.gpu_of(OP, device))
         input_type, self._seeds = _read_input(input_nodes)
-        self._input_type = input_type if isinstance(data.graph, Mapping) else None
+        is_typed = isinstance(getattr(neighbor_sampler, "graph", data.graph), Mapping)
+        self._input_type = input_type if is_typed else None
 
         for name in _WITHOUT_EFFECT:
             kwargs.pop(name, None)

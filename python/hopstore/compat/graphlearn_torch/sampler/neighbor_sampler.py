@@ -12,6 +12,7 @@ from hopstore.compat.graphlearn_torch import _devices, _tensors
 from hopstore.compat.graphlearn_torch._arguments import (
     checked_direction,
     checked_edge_types,
+    node_types_of,
     older_order,
 )
 from hopstore.compat.graphlearn_torch._errors import expect
@@ -65,7 +66,8 @@ class NeighborSampler(BaseSampler):
         seed: int | None = None,
     ) -> None:
         self.graph = graph
-        self.edge_types = checked_edge_types(OP, graph) if isinstance(graph, Mapping) else None
+        if isinstance(graph, Mapping):
+            checked_edge_types(OP, graph)
         graphs = list(self._graphs.values())
         expect(OP, graphs, "a Graph or a dict of them", "an empty dict")
         for each in graphs:
@@ -88,6 +90,10 @@ class NeighborSampler(BaseSampler):
         self.seed = None if seed is None else _checks.seed(OP, "seed", seed)
         self._calls = itertools.count()
         self._plans: dict[Any, Plan] = {}
+
+    @property
+    def edge_types(self) -> list[EdgeType] | None:
+        return list(self.graph) if isinstance(self.graph, Mapping) else None
 
     @property
     def num_hops(self) -> int:
@@ -166,7 +172,7 @@ class NeighborSampler(BaseSampler):
         fanouts = {key: tuple(hops) for key, hops in self._fanouts().items()}
         if self.edge_types is None:
             return self._way((Step(self.graph.graph_handler, fanouts[None], None, None),), None)
-        known = list(dict.fromkeys(end for key in self.edge_types for end in key[::2]))
+        known = node_types_of(self.edge_types)
         expect(op, input_type in known, f"the seeds' type, one of {known}", repr(input_type))
         filed = {filed_under(key, self.edge_dir): key for key in self.edge_types}
         expect(op, len(filed) == len(fanouts), "edge types whose reverses differ", self.edge_types)
