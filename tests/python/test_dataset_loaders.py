@@ -95,6 +95,14 @@ def test_batches_without_types(tmp_path):
             assert_same_batches(ds, NeighborLoader, time_attr="time")
 
 
+def test_timed_edges_keep_their_ids_as_links_and_count_as_sorted(tmp_path):
+    ends = [[0, 1, 2, 0], [1, 1, 1, 2]]
+    hs.save(hs.Graph.from_edges(*ends, time=[3, 2, 1, 0]), tmp_path / "d.hop")
+    (batch,) = LinkNeighborLoader(hs.open(tmp_path / "d.hop"), [-1], batch_size=4, is_sorted=True)
+    assert batch.n_id[batch.edge_label_index].tolist() == ends
+    assert batch.n_id[batch.edge_index][:, batch.e_id.argsort()].tolist() == ends
+
+
 def test_the_stored_tables_are_sampled_in_place(tmp_path):
     hs.save(random_typed(0), tmp_path / "d.hop")
     ds = hs.open(tmp_path / "d.hop")

@@ -1,10 +1,13 @@
 """Tables that stay on disk give the rows of those in memory, within their cache's budget."""
 
 import copy
+import itertools
 import multiprocessing
 import os
 import pickle
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -243,6 +246,29 @@ def test_threads_and_children_forked_during_their_gathers_read_right_rows(path):
             stop.set()
         for reader in readers:
             reader.result()
+
+
+def test_children_killed_during_their_gathers_leave_no_wrong_row(path):
+    rows = np.repeat(counting(64, 1), 20_000, axis=1)  # Long, so that most time is spent in copies.
+    source = mapped(path, rows)
+
+    def churn(table):
+        hs.set_num_threads(1)
+        for step in itertools.count():  # The hot rows keep changing, and push each other out.
+            table[np.arange(3) + step // 20 % 60]
+
+    for number in range(8):
+        [table] = keep_on_disk([source], 4 * rows[0].nbytes)
+        child = multiprocessing.get_context("fork").Process(target=churn, args=[table])
+        child.start()
+        try:
+            while child.is_alive() and table.cache_stats.hits < 300 + 17 * number:
+                time.sleep(0.001)
+        finally:
+            child.kill()
+            child.join()
+        assert child.exitcode == -signal.SIGKILL
+        assert np.array_equal(table[:], rows)
 
 
 def test_a_spawned_child_shares_the_cache(tmp_path, stored):

@@ -102,6 +102,11 @@ def test_labels_and_ids_as_pandas_holds_them(saved):
         (pd.Series(["b", None, "a"], dtype="string"), ["b", "a"], ([0, -1, 1], ["b", "a"])),
         (pd.Series([1, None, 0], dtype="Int8"), torch.arange(2), ([1, -1, 0], ["0", "1"])),
         (pd.Series([True, None, False], dtype="boolean"), None, ([1, -1, 0], None)),
+        (pd.Series([1, None, 0], dtype="category"), None, ([1, -1, 0], None)),
+        (pa.chunked_array([[1, None], [0]]), None, ([1, -1, 0], None)),
+        (pa.array([1.0, None, 0.0]).fill_null(0.5), None, ([1, 0.5, 0], None)),
+        ([True, None, False], None, ([1, -1, 0], None)),
+        (pa.array(["", None, "a"]), ["", "a"], ([0, -1, 1], ["", "a"])),
     ):
         ds = saved(graph, y=y, classes=classes, ids=pd.Categorical(list("cab")))
         assert (ds.y[:].tolist(), ds.classes, ds.ids.tolist()) == (*wanted, list("cab"))
@@ -111,6 +116,7 @@ def test_labels_and_ids_as_pandas_holds_them(saved):
     edges, nodes = pd.DataFrame({"src": ["a"], "dst": ["b"]}), pd.DataFrame({"id": list("cab")})
     y = pd.Series([0, 1, 2], list("abc"))
     assert saved(edges, nodes=nodes, y=y.loc[nodes.id]).y[:].tolist() == [2, 0, 1]
+    assert saved(graph, ids=dict.fromkeys("abc").keys(), y=y).ids.tolist() == list("abc")
     for data, options in (
         (edges, {"nodes": nodes, "y": y}),
         (graph, {"ids": nodes.id, "split": {"train": y > 0}}),
@@ -178,8 +184,9 @@ def test_a_damaged_graph_is_not_saved(saved):
     with (path / "edges0.indices.npy").open("r+b") as file:
         file.seek(npy.DATA_OFFSET)
         file.write(b"\x07")
-    with pytest.raises(IndexError, match=r"indices in \[0, 3\), got 7"):
-        saved(hs.open(path))
+    for data in (hs.open(path), hs.open(path).graph):
+        with pytest.raises(IndexError, match=r"indices in \[0, 3\), got 7"):
+            saved(data)
 
 
 def test_a_sparse_matrix_with_arrays(saved):

@@ -22,7 +22,6 @@ from hopstore.pyg.stored_edges import StoredEdges
 from hopstore.table import Table
 
 _ROWS_AT_ONCE = 1 << 16
-_COPIED = {"x", "y", "edge_attr", "weight", "time"}
 
 _stored: weakref.WeakKeyDictionary[EdgeSet, StoredEdges] = weakref.WeakKeyDictionary()
 
@@ -103,10 +102,17 @@ def to_pyg(dataset: Dataset) -> Data | HeteroData:
 
 def _require_room(dataset: Dataset) -> None:
     """Arrays take their memory as they are written, and then the kernel would end the process."""
-    stored: list[Any] = [*dataset.manifest.node_types, *dataset.manifest.edge_types]
-    sizes = (each.arrays[role].size for each in stored for role in each.arrays.keys() & _COPIED)
-    needed, free = sum(sizes) + 16 * dataset.num_edges, _core.system_info().available_bytes
-    if needed > free:
+    tables: list[Table | None] = []
+    for name in dataset.node_types:
+        tables += [dataset[name].x, dataset[name].y, dataset[name].time]
+    edge_sets = [dataset[key] for key in dataset.edge_types]
+    for edges in edge_sets:
+        copies = 1 if edges.graph.edge_ids is None else 2  # They are put in id order first.
+        tables += [edges.edge_attr, *[edges.graph.weights, edges.graph.times] * copies]
+    needed = sum(table.nbytes for table in tables if table is not None)
+    # edge_index, and a third row while one type's is made.
+    needed += 16 * dataset.num_edges + 8 * max(edges.num_edges for edges in edge_sets)
+    if needed > (free := _core.system_info().available_bytes):
         raise MemoryError(
             f"[to_pyg] Expected room for a copy of {show_size(needed)}, got {show_size(free)} of "
             "free memory. The loaders take the dataset itself."

@@ -236,7 +236,8 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             graphs |= timed
         graphs = {key: graphs.get(key) or edges.graph for key, edges in source.edges.items()}
         for key, graph in graphs.items():
-            if self.is_sorted and graph.edge_ids is not None:
+            # A dataset has sorted its edges itself, by their times too.
+            if self.is_sorted and graph.edge_ids is not None and source.edges[key].stored is None:
                 order = "destination" if graph.times is None else "destination and then by time"
                 raise ValueError(
                     f"[{self.op}] Expected {named('the edges', key)} to be sorted by {order}, as "

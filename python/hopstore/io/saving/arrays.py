@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, MappingView, Set
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,8 @@ def require_row_order(keywords: Mapping[str, Any], ids_of: Callable[[], Any]) ->
     for name, value in given.items():
         if not hasattr(value, "iloc") or np.array_equal(value.index, np.arange(len(value))):
             continue
-        index, ids = value.index.tolist(), np.asarray(ids_of(), object).tolist()
+        ids = np.asarray(_in_order("ids", ids_of(), "row"), object).tolist()
+        index = value.index.tolist()
         if index != ids and set(index) == set(ids):
             raise ValueError(
                 f"[save] Expected {name} in the order of the nodes, got an index that lists their "
@@ -64,12 +65,20 @@ def require_row_order(keywords: Mapping[str, Any], ids_of: Callable[[], Any]) ->
 
 def set_labels(nodes: NodeArrays, name: str, y: Any) -> None:
     """Names become classes: those that `nodes` has, or else all that occur, in sorted order."""
-    if (words := _words(y)) is None:
+    values = _as_objects(y)
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds and all(issubclass(kind, str) for kind in kinds):
+        _set_named_labels(nodes, name, values)
+    elif kinds and all(issubclass(kind, int | np.integer | np.bool_) for kind in kinds):
+        nodes.y = _labels(name, [-1 if each is None else int(each) for each in values])
+    else:
         nodes.y = _labels(name, y)
-        return
+
+
+def _set_named_labels(nodes: NodeArrays, name: str, words: list[str | None]) -> None:
     if nodes.classes is None:
-        nodes.classes = sorted(set(words) - {""})
-    numbers = {"": -1} | {word: number for number, word in enumerate(nodes.classes)}
+        nodes.classes = sorted(str(word) for word in set(words) if word)
+    numbers = {None: -1, "": -1} | {word: number for number, word in enumerate(nodes.classes)}
     try:
         nodes.y = np.array([numbers[word] for word in words], np.int64)
     except KeyError as error:
@@ -143,6 +152,8 @@ def _in_order(name: str, values: Any, item: str) -> Any:
         raise TypeError(
             f"[save] Expected {name} to be a list in {item} order, got a {type(values).__name__}."
         )
+    if isinstance(values, MappingView):
+        return list(values)  # type: ignore[call-overload]
     return on_host(name, values)[1] if _arrays.is_tensor(values) else values
 
 
@@ -161,16 +172,18 @@ def _kind(values: Any) -> str:
     return getattr(getattr(values, "dtype", None), "kind", "O")
 
 
-def _words(y: Any) -> list[str] | None:
-    """Return `y` if it is a name for each node, with "" for those that have none."""
+def _as_objects(y: Any) -> list[Any]:
+    """Return a column that may hold names or gaps, with None for the gaps. Any other gives []."""
     if _arrays.is_tensor(y) or isinstance(y, Table) or getattr(y, "ndim", 1) != 1:
-        return None
-    if _kind(y) not in "OUT" or (values := np.asarray(y, dtype=object)).ndim != 1:
-        return None
-    if not any(isinstance(each, str) for each in values):
-        return None
-    words = ["" if _is_missing(each) else each for each in values]
-    return [str(each) for each in words] if all(isinstance(w, str) for w in words) else None
+        return []
+    if _kind(y) not in "OUT":
+        return []
+    if not isinstance(y, list | tuple):
+        dense = np.asarray(y)  # It turns integers with gaps into floats.
+        if dense.ndim != 1 or (dense.dtype.kind in "iubf" and not np.isnan(dense).any()):
+            return []
+        y = y.to_pylist() if hasattr(y, "to_pylist") else y
+    return [None if _is_missing(each) else each for each in y]
 
 
 def _is_missing(value: Any) -> bool:

@@ -61,6 +61,7 @@ def _save(
         nodes = [nodes_of(UNTYPED[0], data.num_nodes, options)]
         ids = range(data.num_nodes) if nodes[0].ids is None else nodes[0].ids
         require_row_order(options, lambda: ids)
+        data.validate()  # It may be a stored one.
         edges = [EdgeArrays(UNTYPED, data, options.get("edge_attr"))]
     elif pyg is not None and isinstance(data, pyg.Data | pyg.HeteroData):
         from hopstore.pyg.saving import arrays_of
