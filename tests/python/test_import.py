@@ -117,12 +117,6 @@ def test_ids_may_turn_from_numbers_to_words_late(tmp_path, monkeypatch):
     assert "line 5001, column 0: 'bob' is not a plain integer" in outcome.err
 
 
-def test_ids_written_as_floats_get_a_warning(tmp_path):
-    ds, outcome = imported(tmp_path, edges="1.0,2.0\n")
-    assert ds.ids.tolist() == ["1.0", "2.0"]
-    assert "line 1, column 0: '1.0' is not a plain integer" in outcome.err
-
-
 def test_an_id_column_that_is_not_the_first_gets_a_warning(tmp_path):
     _, outcome = imported(tmp_path, edges="1 2\n", nodes="age,id\n1,5\n2,6\n")
     assert "ids are taken from column 0 ('age')" in outcome.err

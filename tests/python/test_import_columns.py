@@ -97,3 +97,65 @@ def test_true_and_false_are_features(tmp_path):
     assert ds.x.local().tolist() == [[1, 0], [0, 1]]
     err = refusal(tmp_path, edges="1 2\n", nodes="id,p\n1,True\n2,\n")
     assert "line 3, column 1" in err
+
+
+def test_the_first_two_of_several_bare_columns_are_the_ends(tmp_path):
+    for edges, flags, last, warns in [
+        ("0 1 1\n1 0 0\n1 0 0\n", ["--src", "0", "--dst", "1"], (1, 0), False),
+        ("1 2 5\n2 3 5\n3 1 5\n", [], (3, 1), False),
+        ("1,A7,1\n2,B8,1\n3,C9,2\n4,A7,2\n", [], ("4", "A7"), False),
+        ("ann,likes,bob\nbob,likes,cy\n", [], ("bob", "likes"), True),
+        ("ann,likes,bob\nbob,likes,cy\n", ["--dst", "2"], ("bob", "cy"), False),
+    ]:
+        ds, err = imported(tmp_path, *flags, edges=edges)
+        assert edge_list(ds)[-1] == last
+        assert ("--dst 1 or --dst 2" in err) == warns
+
+
+def test_later_edge_files_may_have_the_columns_in_another_order(tmp_path):
+    for name, text in enumerate(["p,q\n1,2\n", "Q,P\n4,3\n", "5,6\n"]):
+        (tmp_path / f"{name}.e").write_text(text)
+    ds, err = imported(tmp_path, "--edges", tmp_path / "*.e")
+    assert (edge_list(ds), err) == ([(1, 2), (3, 4), (5, 6)], "")
+
+
+@pytest.mark.parametrize("title", ["", "Exported from R on a Monday\n"])
+def test_the_header_of_r_has_no_field_above_the_row_names(tmp_path, title):
+    edges = f'{title}"from" "to"\n"1" "ann" "bob"\n"2" "bob" "ann"\n'
+    ds, err = imported(tmp_path, edges=edges, nodes='"f","g"\n"bob",1,2.5\n"ann",1,4.5\n')
+    assert (edge_list(ds), err) == ([("ann", "bob"), ("bob", "ann")], "")
+    assert (ds.ids.tolist(), ds.x.whole().tolist()) == (["bob", "ann"], [[1, 2.5], [1, 4.5]])
+
+
+def test_a_first_row_that_counts_the_columns_gets_a_warning(tmp_path):
+    for files, flag in [
+        ({"edges": "0,1\nann,bob\n"}, "--header"),
+        ({"edges": "0 1\n", "features": "0,1,2\n5,6,7\n"}, "--features-header"),
+    ]:
+        assert f"pandas writes such a header. {flag}" in imported(tmp_path, **files)[1]
+        assert "pandas" not in imported(tmp_path, f"--no{flag[1:]}", **files)[1]
+    assert imported(tmp_path, edges="0,1,2\n1,2,7\n")[1] == ""
+
+
+def test_one_column_of_decimal_commas(tmp_path):
+    for text, flags, x, warns in [
+        ("score\n0,5\n1,5\n", [], [[0.5], [1.5]], False),
+        ("0,5\n1,5\n", [], [[0, 5], [1, 5]], True),
+        ("0,5\n1,5\n", ["--features-decimal", "comma"], [[0.5], [1.5]], False),
+        ("0,5\n1,5\n", ["--features-delimiter", "comma"], [[0, 5], [1, 5]], False),
+        ("1,0\n0,1\n", [], [[1, 0], [0, 1]], False),
+    ]:
+        ds, err = imported(tmp_path, *flags, edges="0 1\n", features=text)
+        assert ds.x.whole().tolist() == x
+        assert "--features-decimal comma" in err if warns else err == ""
+
+
+def test_a_title_may_stand_above_any_clear_header(tmp_path):
+    for edges, flags in [
+        ("Friends of ours\nwho,whom\nann,bob\n", ["--src", "who"]),
+        ("Friends\nwho,whom,since\nann,bob,1999\n", ["--src", "0", "--dst", "1"]),
+    ]:
+        assert edge_list(imported(tmp_path, *flags, edges=edges)[0]) == [("ann", "bob")]
+    # Sorting a file moves its header down, and the rows above it are no title.
+    outcome = run_import(tmp_path, "--src", "who", edges="ann bob\nwho whom\nzed yan\n")
+    assert outcome.status == 2

@@ -39,6 +39,10 @@ BAD_EDGES = [
     (b"1,2\n3,\x00\x01\n", "line 2: .*binary"),
     (MANY + "1", "line 1001, column 1: .*incomplete"),
     (MANY + "1,", "line 1001, column 1: .*incomplete"),
+    ("0 1 1\n1 0 0\n1 0 0\n", "like an adjacency matrix.*--src 0 --dst 1"),
+    ("0 .5 0 2 0\n" * 5, "like an adjacency matrix"),
+    ("0,1,2,3,4,5\n1,2,3,4,5,0\n", "like an edge a column"),
+    ('"src","dst"\n"a","b",1\n"b","c",2\n', "line 2, column 2: Expected 2 "),
     # A row that lacks fields, or a header that does, is no title.
     ("7\nsrc,dst\n1,2\n", "line 2, column 1: .*--skip"),
     ("ann\nbob,cy\ncy,dan\n", "line 2, column 1: .*--skip"),
@@ -97,7 +101,7 @@ def test_cut_and_damaged_streams(tmp_path):
         ("1,2\n", ["--nodes-skip", "5"], "none after --nodes-skip 5"),
         ("id,f\n1,a\n2,b\n", ["--feature-columns", "f"], "line 2, column 1 .*'a'"),
         ("1,5\n2,5\n\n1,6\n", [], "line 4, column 0: .*once, got '1'.*from line 1"),
-        ("id,f\n1,2\n", ["--label", "kind"], r"--label .*\['id', 'f'\], got 'kind'"),
+        ("id,f\n1,2\n", ["--label", "kind"], r"line 1: .*--label .*\['id', 'f'\], got 'kind'"),
         ("1,2\n", ["--label", "kind"], "has no header, got 'kind'"),
         ("1,2\n", ["--label", "2"], r"\[-2, 2\), got '2'"),
         ("1,2\n", ["--feature-columns", "1:9"], "slice its 2 columns"),
@@ -165,6 +169,7 @@ def test_limits_on_columns_and_on_comments_above_the_rows(tmp_path, monkeypatch)
 def test_bare_features_that_may_lose_or_gain_a_row(tmp_path):
     for text, flags, message in [
         ("0,1\n0.5,1.0\n1.5,2.0\n", [], "line 1: .*--features-header"),
+        ("0,1,2\n0,1,1\n1,0,0\n", [], "line 1: .*--features-header"),
         ("0.5\n#N/A\n1.5\n", [], "line 2: .*--no-comments"),
         ('0.5\n""\n1.5\n', ["--features-delimiter", ","], "line 2, column 0: .*an empty field"),
     ]:

@@ -109,3 +109,11 @@ def test_bad_matrices(tmp_path):
         outcome = run_import(tmp_path, **{"edges": "0 1\n", role: text})
         assert outcome.status == 2, text
         assert re.fullmatch(rf"error: .*{role}\.txt.*{message}.*\n", outcome.err), outcome.err
+
+
+def test_a_symmetric_matrix_is_mirrored_once_when_undirected(tmp_path):
+    text = REAL.replace("general", "symmetric") + "3 3 2\n2 1 7\n3 3 8\n"
+    for flags in ([], ["--time", "2"]):
+        outcome = run_import(tmp_path, "--undirected", *flags, edges=text)
+        assert sorted(edge_list(hs.open(tmp_path / "out.hop"))) == [(0, 1), (1, 0), (2, 2)]
+        assert "2 read, 0 repeated" in outcome.out

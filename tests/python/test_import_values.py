@@ -207,3 +207,17 @@ def test_several_node_files_are_matched_by_name(tmp_path):
     assert (ds.x.whole().tolist(), ds.y.whole().tolist()) == ([[2, 3], [5, 6]], [0, -1])
     assert "['f', 'g'], got ['f', 'h']" in attempt("id,f,h\n4,5,6\n").err
     assert f"repeated from {tmp_path / '1.n'}, line 2" in attempt("id,f,g\n1,5,6\n").err
+
+
+def test_only_some_node_files_need_have_targets(tmp_path):
+    for name, text in enumerate(["id,f\n1,5\n", "id,f,price\n2,6,.5\n", "id,f,Prize\n3,7,x\n"]):
+        (tmp_path / f"{name}.n").write_text(text)
+    flags = ["--nodes", tmp_path / "*.n", "--feature-columns", "f", "--targets"]
+
+    ds, outcome = imported(tmp_path, *flags, "price", edges="1 2\n")
+
+    np.testing.assert_array_equal(ds.y.whole(), [[np.nan], [0.5], [np.nan]])
+    assert outcome.out.count("no column 'price': 1 nodes without a label") == 2
+    assert "it has column 2 ('Prize') but no column 'price'" in outcome.err
+    assert "got 'cost'" in refusal(tmp_path, *flags, "cost", edges="1 2\n")
+    assert "got 'cost'" in refusal(tmp_path, *flags, "price,cost", edges="1 2\n")

@@ -70,9 +70,9 @@ def import_(
     features: Annotated[Names, _option(_NODES, "FILE", "An array, a table or JSON.")] = None,
     features_id: Annotated[Text, _option(_NODES, "COL", "Ids in that file; '' for none.")] = None,
     split: Annotated[Names, _option(_NODES, "FILE", "Node ids, and train, val or test.")] = None,
-    num_nodes: Annotated[int | None, _option(_NODES, "N", "Ids are row numbers below N.")] = None,
+    num_nodes: Annotated[int | None, _option(_NODES, "N", "Ids are N row numbers.")] = None,
     first_id: Annotated[
-        int | None, _option(_NODES, "0|1", "Where ids are row numbers, the first row's.")
+        int | None, _option(_NODES, "0|1", "What row numbers count from. Default: 0.")
     ] = None,
     header: Annotated[
         Switch, _option(_READING, None, "Whether there is a header.", "--header/--no-header")

@@ -134,7 +134,7 @@ class EdgeImport:
             [guess(sheet, plan.src, "--src", 0), guess(sheet, plan.dst, "--dst", 1)],
             lambda value: sheet.mentions(value) or any(n.knows([value])[0] for n in self._ends),
         )
-        columns, sample = sheet.columns, sheet.sample
+        columns = sheet.columns
         weight = [columns.find(self._weight, "--weight")] if self._weight else []
         time = [columns.find(clock.column, "--time")] if clock else []
         features = columns.find_all(plan.edge_features or "", "--edge-features")
@@ -143,7 +143,6 @@ class EdgeImport:
         else:
             ends = self._table_ends(sheet, weight + time + features)
 
-        before = self.count
         exact = ends + time if clock and clock.needs_spelling else ends
         for rows in self.parts.batches(sheet, Wanted(exact, weight + time, features)):
             sources, destinations = self._number(rows, ends, is_matrix=sheet.matrix is not None)
@@ -158,8 +157,9 @@ class EdgeImport:
                 self._start(values)
             self._shop.behind(partial(self._add, sources, destinations, values))
             self.count += len(rows)
-        if not (sheet.matrix or plan.src or plan.dst or weight or time or features):
-            check_edge_list(sheet.columns, sample, self.count - before, report.warn)
+        is_told = sheet.matrix or plan.src or plan.dst or weight or time or features
+        if not is_told and self.parts.count == 1:
+            check_edge_list(sheet, self.count, report.warn)
 
         roles = {"source": ends[:1], "destination": ends[1:]}
         roles |= {"weight": weight * self._weights.is_usable, "edge features": features}

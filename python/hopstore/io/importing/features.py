@@ -173,10 +173,8 @@ class FeatureImport:
             numbers = read_numbers(rows, 2) if values else np.ones(len(rows))
             nodes = rows.values[0].to_numpy() + self._count
             self._entries.add(nodes, rows.values[1].to_numpy(), numbers)
-            self.num_rows, self._num_values = (
-                self.num_rows + len(rows),
-                self._num_values + len(rows),
-            )
+            self.num_rows += len(rows)
+            self._num_values += len(rows)
         self._count, self._width = self._count + shape[0], shape[1]
         self._shop.report.account(sheet, {"node": [0], "feature": [1], "value": values})
 

@@ -22,7 +22,7 @@ _EXPONENT = r"-?[0-9](?:\.[0-9]+)?[eE]\+[01][0-9]"
 class IdReader:
     """Reads the ids of one node type batch by batch, and watches for words among integers."""
 
-    def __init__(self, *, takes_floats: bool) -> None:
+    def __init__(self, *, takes_floats: bool = False) -> None:
         """With `takes_floats`, 1.0 is 1 for as long as no id is a word."""
         self._takes_floats = takes_floats
         self._first_float = ""
@@ -36,7 +36,7 @@ class IdReader:
             return None
         return ValueError(
             f"[import] {self._place}: Expected a whole number written like {self._first_float}, "
-            f"got {show(self._first_word)}. Such a mix must come from files, not from a pipe."
+            f"got {show(self._first_word)}. To keep all ids as written, save the pipe to a file."
         )
 
     def read(self, rows: Rows, position: int) -> pa.Array:
@@ -44,7 +44,8 @@ class IdReader:
         if values.null_count:
             raise rows.error(pc.index(values.is_null(), True).as_py(), position, "a node id")
         self._num_ids += len(values)
-        if is_text(values.type):
+        # Integers may be text that the fast path has parsed, below rows written like 7.0.
+        if is_text(values.type) or not self._keeps_style(rows, position, False):
             return self._read_text(rows, position)
         self._num_integers += len(values)
         if pa.types.is_floating(values.type):

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from hopstore.io.array_writer import ArrayWriter
 from hopstore.io.importing.labels import Labels
-from hopstore.io.importing.matrix_order import MatrixOrder
 from hopstore.io.importing.numbering import Numbering, Once
 from hopstore.io.importing.numbers import BlockReader, is_numeric
 from hopstore.io.importing.parts import Parts, guess, like_first, names_in
 from hopstore.io.importing.plan import Files, NodePlan
 from hopstore.io.importing.roles import index_columns, node_id_column
+from hopstore.io.importing.row_order import RowOrder
 from hopstore.io.importing.times import Clock
 from hopstore.io.importing.workshop import Workshop
 from hopstore.io.sheets.rows import Columns, Rows, input_error, is_position, split_list
@@ -40,6 +40,7 @@ class NodeFiles:
         self.path = self.id_name = ""
         self.writers: dict[str, ArrayWriter] = {}
         self.labels = None if plan.label is None else Labels(shop)
+        self.order = RowOrder()
         self._plan = plan
         self._shop = shop
         self._owner = owner
@@ -53,22 +54,15 @@ class NodeFiles:
         self._once = Once(shop)
         self._first: tuple[Columns, list[int]] | None = None
         self._has_ids: bool | None = None
-        self._order = MatrixOrder()
         self._unlabelled: list[ValueError] = []
 
     def read(self, numbering: Numbering, mentioned: Callable[[str], bool]) -> None:
         self._parts.read(lambda sheet: self._read_sheet(sheet, numbering, mentioned))
-        if (
-            self._unlabelled
-            and "y" not in self.writers
-            and (not self.labels or self.labels.is_empty)
-        ):
+        has_labels = "y" in self.writers or (self.labels is not None and not self.labels.is_empty)
+        if self._unlabelled and not has_labels:
             raise self._unlabelled[0]
         if not self._has_ids:
             numbering.fix(self.count, self.path)
-
-    def require_matrix_order(self) -> None:
-        self._order.require()
 
     def _read_sheet(
         self, sheet: Sheet, numbering: Numbering, mentioned: Callable[[str], bool]
@@ -186,7 +180,7 @@ class NodeFiles:
         nodes = numbering.number(rows, [position], add=True)[0]
         if numbering.has_labels:
             self._once.check_codes(rows, position, nodes)
-            self._order.watch(rows, position)
+            self.order.watch(rows, position)
         elif (odd := nodes != np.arange(self.count, self.count + len(rows))).any():
             row = int(odd.argmax())
             expected = f"the id {(numbering.first_id or 0) + self.count + row}"

@@ -52,7 +52,8 @@ class NodeImport:
 
     def require_matrix_order(self) -> None:
         if self._files and self.numbering.declared is not None:
-            self._files.require_matrix_order()
+            advice = "The rows must be in the order of the matrix. Pass --id '' if they are."
+            self._files.order.require(advice)
 
     def note_edges(self, path: str) -> None:
         """Count the nodes that the edges just read have added to those of the node files."""
@@ -93,15 +94,16 @@ class NodeImport:
             writer.fill(count, 0 if role != "y" else np.nan if classes is None else -1)
         arrays = {role: writer.finish() for role, writer in writers.items()}
         if self._split:
-            id_name, listed = (files.id_name, files.count) if files else ("", 0)
-            arrays |= self._split.write(self.numbering, id_name, listed)
+            arrays |= self._split.write(self.numbering, files)
             if classes is not None:
                 self._warn_of_unlabelled(arrays)
         if ids := self.numbering.write(self._owner):
             arrays["ids"] = ids
 
-        counts = f"{count:,}" if ids else f"{count:,}, whose ids are row numbers from 0"
-        if files and ids:
+        counts = f"{count:,}"
+        if not self.numbering.has_labels:
+            counts += f", whose ids are row numbers from {self.plan.first_id or 0}"
+        elif files:
             counts += f", {self._unknown:,} of them unknown ids that only edges name"
         report.lines.append(f"{title}: {counts}")
         if files and self._unknown:

@@ -80,6 +80,8 @@ class Numbering:
         return np.asarray(found != UNKNOWN)
 
     def spelling(self, row: int) -> int | str:
+        if not self.has_labels:
+            return row + (self.first_id or 0)
         text = self._map.spellings(row, 0)[1].decode()
         return text if self._map.num_words else int(text)
 
@@ -94,7 +96,7 @@ class Numbering:
                 f"{self.matrix_from_one} counts from 1. Pass --first-id 1 if they count like it, "
                 "or else --first-id 0."
             )
-        if self._map.size == 0:
+        if self._map.size == 0 and not (self.first_id and self.count):
             return None
         if self._map.num_words == 0:
             return self._shop.draft.ids(owner, "int64", self._integers())
@@ -121,9 +123,12 @@ class Numbering:
         return found
 
     def _integers(self) -> Iterator[pa.Array]:
-        for start in range(0, self._map.size, _CHUNK_BYTES // 8):
-            stop = min(start + _CHUNK_BYTES // 8, self._map.size)
-            yield pa.array(np.frombuffer(self._map.integers(start, stop), np.int64))
+        for start in range(0, self.count, _CHUNK_BYTES // 8):
+            stop = min(start + _CHUNK_BYTES // 8, self.count)
+            if self.has_labels:
+                yield pa.array(np.frombuffer(self._map.integers(start, stop), np.int64))
+            else:
+                yield pa.array(np.arange(start, stop) + (self.first_id or 0))
 
     def _strings(self) -> Iterator[pa.Array]:
         start = 0

@@ -142,13 +142,12 @@ def edge_columns(
     return [source, destination]
 
 
-def check_edge_list(
-    columns: Columns, sample: Sequence[Sequence[str]], count: int, warn: Warn
-) -> None:
+def check_edge_list(sheet: Sheet, count: int, warn: Warn) -> None:
     """Stop or warn where the first two columns of a text without a header may not be the ends."""
-    width = columns.width
+    columns, width = sheet.columns, sheet.columns.width
     if columns.names or columns.unit != "line" or width < 3:
         return
+    sample = sheet.sample
     values = {value for row in sample for value in row}
     is_square = count == width and (width > 4 or values <= {"0", "1"})
     if (is_square or (count == 2 and width > 4)) and all(map(is_number, values)):
@@ -159,7 +158,8 @@ def check_edge_list(
         )
         raise input_error(columns.path, problem)
     first, second, third = ({row[i] for row in sample} for i in range(3))
-    if first & third and not second & (first | third) and not any(map(is_number, second)):
+    are_relations = len(second) <= len(third) and not any(map(is_number, second))
+    if are_relations and first & third and not second & (first | third):
         warn(
             f"{columns.path}: destinations are taken from column 1, but the sources recur in "
             "column 2, as in triples of head, relation and tail. --dst 1 or --dst 2 settles it."

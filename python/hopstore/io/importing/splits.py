@@ -1,10 +1,13 @@
 """Reads which nodes are for training, validation and testing."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hopstore.io.importing.node_files import NodeFiles
 from hopstore.io.importing.numbering import UNKNOWN, Numbering, Once
 from hopstore.io.importing.parts import Parts, require_two_columns
 from hopstore.io.importing.plan import Files
@@ -21,20 +24,20 @@ class SplitImport:
         self._owner = owner
         self._parts = Parts(files, shop)
 
-    def write(self, numbering: Numbering, id_name: str, listed: int) -> dict[str, Entry]:
-        """Store each split in the files' order. `id_name` and `listed` are the name and the number
-        of the node files' ids."""
+    def write(self, numbering: Numbering, listed: NodeFiles | None) -> dict[str, Entry]:
+        """Store each split in the files' order."""
         writers = [self._shop.draft.array(self._owner, name, "int64") for name in SPLITS]
         once = Once(self._shop)
-        # Position 0 of a mask is the id 0 where there is one, and else the first listed node.
-        has_zero = bool(numbering.knows(["0"])[0])
-        num_rows = numbering.declared or (0 if has_zero else listed)
+        # A mask goes by row, like bare features. Where only edges name the nodes, it goes by id.
+        num_rows = listed.count if listed and numbering.has_labels else numbering.declared
 
         def read(sheet: Sheet) -> None:
-            id_column, name_column = self._columns(sheet, numbering, id_name)
+            id_column, name_column = self._columns(
+                sheet, numbering, listed.id_name if listed else ""
+            )
             for rows in self._parts.batches(sheet, Wanted([id_column, name_column])):
                 kinds = _kinds(rows, name_column)
-                if rows.are_positions and num_rows:
+                if rows.are_positions and num_rows is not None:
                     nodes = rows.values[id_column].to_numpy().astype(np.uint32)
                 else:
                     nodes = numbering.number(rows, [id_column], add=False)[0]
@@ -44,22 +47,21 @@ class SplitImport:
                 for kind, writer in enumerate(writers):
                     writer.append(nodes[kinds == kind])
             for path, length in sheet.masks:
-                if num_rows and length != num_rows:
-                    problem = f"Expected a mask of {num_rows:,} nodes, got one of {length:,}."
-                    raise input_error(path, problem)
-                if not (num_rows or has_zero) and length <= numbering.count:
-                    problem = (
-                        f"Expected a mask whose positions are ids, got {length:,} values for "
-                        f"{numbering.count:,} nodes without the id 0. List the split's ids "
-                        "instead, or the nodes in the mask's order with --nodes."
+                _require_mask_length(path, length, num_rows, numbering)
+                if listed:
+                    listed.order.require(
+                        f"The mask {path} may go by row or by id. Sort the nodes by id, or list "
+                        "the split's ids instead."
                     )
-                    raise input_error(path, problem)
             self._shop.report.account(sheet, {"id": [id_column], "split": [name_column]})
 
         self._parts.read(read)
         return {name: writer.finish() for name, writer in zip(SPLITS, writers, strict=True)}
 
     def _columns(self, sheet: Sheet, numbering: Numbering, id_name: str) -> tuple[int, int]:
+        if sheet.is_keyed:
+            sheet.settle_header([], [0], lambda value: bool(numbering.knows([value])[0]))
+            return 0, 1
         require_two_columns(sheet, "a node id and a split's name", "--split-delimiter")
         width, sample = sheet.columns.width, sheet.sample
         votes = [sum(row[i].lower() in SPLIT_OF for row in sample) for i in range(width)]
@@ -75,6 +77,24 @@ class SplitImport:
             return bool(numbering.knows([row[position] for row in sheet.sample]).any())
 
         return split_id_column(sheet.columns, others, id_name, holds_ids), name_column
+
+
+def _require_mask_length(
+    path: Path, length: int, num_rows: int | None, numbering: Numbering
+) -> None:
+    if num_rows is not None:
+        if length != num_rows:
+            raise input_error(
+                path, f"Expected a mask of {num_rows:,} nodes, got one of {length:,}."
+            )
+        return
+    has_zero, goes_on = numbering.knows(["0", str(length)]).tolist()
+    if goes_on or length < numbering.count + (not has_zero):
+        problem = (
+            f"Expected a mask with a value for each id from 0 to the largest, got {length:,} "
+            "values. List the split's ids instead, or the nodes in the mask's order with --nodes."
+        )
+        raise input_error(path, problem)
 
 
 def _kinds(rows: Rows, position: int) -> NDArray[np.int64]:

@@ -66,6 +66,7 @@ class Columns:
     width: int
     names: Sequence[str] | None = None
     unit: str = "line"  # What `Rows.lines` count: "line" from 1, or "row" from 0.
+    names_line: int | None = None
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else ""
@@ -95,7 +96,8 @@ class Columns:
             if len(found) == 1:
                 return found[0]
             expected = f"a position or exactly one of the columns {show(list(self.names))}"
-        raise input_error(self.path, f"Expected {flag} to be {expected}, got {column!r}.")
+        problem = f"Expected {flag} to be {expected}, got {column!r}."
+        raise input_error(self.path, problem, line=self.names_line)
 
     def find_all(self, columns: str, flag: str) -> list[int]:
         """The positions of a comma-separated list of columns and START:STOP slices."""

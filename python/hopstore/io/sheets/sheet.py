@@ -78,7 +78,7 @@ class Sheet(ABC):
     """Of an array, whose columns are a row's values in C order."""
 
     is_keyed = False
-    """Whether the format puts an id in column 0 and its features in column 1, as JSON does."""
+    """Whether the format puts an id in column 0, and its features or its split in column 1."""
 
     has_indices = False
     """Whether those are lists of int64: the indices of the features that are set."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from hopstore.io.sheets.rows import Columns, Rows, input_error, is_number, matches
 from hopstore.io.sheets.sheet import SPLIT_OF, NoRowsError, Sheet, Wanted
+from hopstore.io.sheets.text.header import has_column_names
 from hopstore.io.sheets.typed import TypedSheet, no_rows
 
 _FILLERS = {"idx", "index", "indices", "id", "ids", "nid", "nids", "nodes", "mask", "masks", ""}
@@ -24,6 +25,8 @@ def split_named(name: str) -> str | None:
 
 class SplitLists(TypedSheet):
     """`lists` are names that `split_named` knows, each with what opens its sheet of one column."""
+
+    is_keyed = True
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class SplitLists(TypedSheet):
                 except NoRowsError:
                     continue
                 stack.callback(sheet.close)
-                _settle(sheet)
+                _require_one_column(sheet)
                 if "mask" in name.lower() or sheet.peek().values[0].type == pa.bool_():
                     self._masks.add(name)
                 self._lists.append((name, sheet))
@@ -51,6 +54,21 @@ class SplitLists(TypedSheet):
         kinds = [name + " (a mask)" * (name in self._masks) for name, _ in self._lists]
         columns = Columns(path, 2, ("id", "split"), "row")
         super().__init__(columns, f"the nodes of {', '.join(kinds)}", 0)
+
+    def settle_header(
+        self,
+        wanted: Sequence[str | None],
+        id_columns: Sequence[int],
+        is_known_id: Callable[[str], bool],
+        *,
+        presume: bool | None = None,
+    ) -> None:
+        for name, sheet in self._lists:
+            if sheet.columns.unit == "line":
+                first, *below = (row[0] for row in sheet.sample[:2])
+                is_data = _is_value(first) or (name not in self._masks and is_known_id(first))
+                is_name = has_column_names([first]) or any(map(_is_value, below))
+                sheet.settle_header([], [0], is_known_id, presume=is_name and not is_data)
 
     def peek(self) -> Rows:
         name, sheet = self._lists[0]
@@ -86,11 +104,12 @@ class SplitLists(TypedSheet):
         return Rows(columns, values, lines, are_positions=name in self._masks)
 
 
-def _settle(sheet: Sheet) -> None:
+def _require_one_column(sheet: Sheet) -> None:
     if (width := sheet.columns.width) != 1:
         advice = " If these are several splits, save the one that is meant."
         problem = f"Expected one column of ids or a mask, got {width:,}.{advice}"
         raise input_error(sheet.columns.path, problem)
-    top = [row[0] for row in sheet.sample[:2]]
-    has_header = [is_number(each) for each in top] == [False, True]
-    sheet.settle_header([], [0], lambda _: not has_header, presume=has_header)
+
+
+def _is_value(text: str) -> bool:
+    return is_number(text) or text.lower() in ("true", "false")

@@ -86,11 +86,12 @@ class TextFile(Sheet):
         if not verdict:
             self._doubt_decimal_commas()
         if verdict:
-            self.columns = Columns(self.path, width, self._top.fields.row(0)[:width])
+            found = self._top.fields.row(0)[:width]
+            self.columns = Columns(self.path, width, found, names_line=self._first_line)
             self._names_from = f"header on line {self._first_line}"
         elif comment and (names or has_column_names(comment[1])):
             self._asides.names_line, found = comment
-            self.columns = Columns(self.path, width, found)
+            self.columns = Columns(self.path, width, found, names_line=comment[0])
             self._names_from = f"column names in the comment on line {comment[0]}"
 
     def peek(self) -> Rows:

@@ -45,7 +45,8 @@ def _are_above_header(
     is_asked, *were_asked = (
         any(each.casefold() in asked for each in row) for row in (names, *titles)
     )
-    is_asked = is_asked and not any(were_asked)
+    # A label may be spelled like its column, as in --label spam.
+    is_asked = is_asked and not any(were_asked) and not any(map(is_number, names))
     is_named = is_asked or has_column_names(names)
     filled = [[field for field in title if field] for title in titles]
     as_wide = [title for title in filled if len(title) == len(names)]
@@ -62,7 +63,7 @@ def _are_above_header(
 
     # Where ids are words, so is a row that lacks fields, and one may even be "head,tail".
     ids = [field for row in rows for field in row[:2]]
-    if (as_wide and not is_asked) or {*names[:2]} & {*ids}:
+    if as_wide or {*names[:2]} & {*ids}:
         return False
     for title in filter(None, filled):
         if {*title[:2]} & {*ids} or is_patterned(title[0], ids):

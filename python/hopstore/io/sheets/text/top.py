@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hopstore.io.sheets.rows import input_error
-from hopstore.io.sheets.sheet import MAX_WIDTH, NoRowsError, ReadOptions
+from hopstore.io.sheets.sheet import MAX_WIDTH, NoRowsError, ReadOptions, Role
 from hopstore.io.sheets.text.blocks import Blocks
 from hopstore.io.sheets.text.dialect import WHITESPACE, Dialect, detect_dialect
 from hopstore.io.sheets.text.fields import Fields
@@ -48,14 +48,17 @@ def no_rows(path: object, got: str) -> NoRowsError:
     return NoRowsError(*input_error(path, f"Expected at least one row, got {got}.").args)
 
 
-def _lacks_row_names(lines: list[str], dialect: Dialect) -> bool:
+def _lacks_row_names(lines: list[str], dialect: Dialect, role: Role) -> bool:
     """Whether it is from R's write.table, whose header has no field above the rows' names."""
     if len(lines) < 2 or not all(line.startswith('"') for line in lines):
         return False
     names, *rows = map(dialect.split, lines)
     is_quoted = lines[0].rstrip() == dialect.delimiter.join(f'"{name}"' for name in names)
     is_short = len(names) > 1 and all(len(row) == len(names) + 1 and row[-1] for row in rows)
-    return is_quoted and is_short and len({row[0] for row in rows}) == len(rows)
+    firsts = [row[0] for row in rows]
+    if role == "edges":  # Any others may be sources, below a header that lacks its last name.
+        return is_quoted and is_short and firsts == [str(i + 1) for i in range(len(rows))]
+    return is_quoted and is_short and len(set(firsts)) == len(rows)
 
 
 class Top:
@@ -95,7 +98,7 @@ class Top:
         self.cutter = Cutter(
             source.path, dialect, comments=is_commented, empty_rows=self._has_empty_rows
         )
-        if options.header is not False and _lacks_row_names(lines[count:], dialect):
+        if options.header is not False and _lacks_row_names(lines[count:], dialect, options.role):
             at = spans[count][0] - (spans[count - 1][1] + 1 if count else 0)
             text = text[:at] + f'""{dialect.delimiter}'.encode() + text[at:]
         self.cut = self._first_rows(text, line)
