@@ -105,6 +105,8 @@ def test_labels_and_ids_as_pandas_holds_them(saved):
         (pd.Series([1, None, 0], dtype="category"), None, ([1, -1, 0], None)),
         (pa.chunked_array([[1, None], [0]]), None, ([1, -1, 0], None)),
         (pa.array([1.0, None, 0.0]).fill_null(0.5), None, ([1, 0.5, 0], None)),
+        (pd.DataFrame({"y": ["b", None, "a"]}), None, ([1, -1, 0], ["a", "b"])),
+        (pd.DataFrame({"y": [1, None, 0]}), ["a", "b"], ([1, -1, 0], ["a", "b"])),
         ([True, None, False], None, ([1, -1, 0], None)),
         (pa.array(["", None, "a"]), ["", "a"], ([0, -1, 1], ["", "a"])),
     ):
@@ -124,6 +126,27 @@ def test_labels_and_ids_as_pandas_holds_them(saved):
     ):
         with pytest.raises(ValueError, match="index that lists their ids in another order"):
             saved(data, **options)
+
+
+def test_features_from_a_frame_of_mixed_columns_and_ids_of_any_strings(saved):
+    pd = pytest.importorskip("pandas")
+    graph, ids = hs.Graph.from_edges(*EDGES), ["a\0b", "a\0c", "d"]
+    x = pd.DataFrame({"flag": [True, False, True], "size": np.float32([1, 2.5, 3])})
+    ds = saved(graph, x=x, ids=np.array(ids))
+    assert (ds.x.dtype, ds.x[:].tolist()) == ("float32", [[1, 1], [0, 2.5], [1, 3]])
+    assert ds.ids.tolist() == ids
+    ds = saved(graph, x=x.assign(size=pd.array([1, None, 3])), ids=pa.array(ids, pa.string_view()))
+    np.testing.assert_array_equal(ds.x[:], [[1, 1], [0, np.nan], [1, 3]])
+    assert ds.ids.tolist() == ids
+    with pytest.raises(TypeError, match=r"\[save\] Expected x to hold numbers.* column 'name'"):
+        saved(graph, x=x.assign(name=ids))
+
+
+def test_to_pyg_copies_an_array_that_was_set_in_place_of_a_table(saved):
+    ds = saved(Data(x=torch.ones(3, 1), edge_index=EDGES))
+    for ds.x in (torch.eye(3), np.eye(3)):
+        ds.to_pyg().x.zero_()
+        assert ds.to_pyg().x.tolist() == np.eye(3).tolist()
 
 
 def test_tables_on_disk_are_copied_by_gathers_and_only_if_they_fit(saved, tmp_path, monkeypatch):
@@ -282,6 +305,7 @@ def test_bad_input_is_refused_in_the_words_of_save(tmp_path):
         (graph, {"ids": {"a": 2, "b": 1, "c": 0}}, "ids to be a list in row order, got a dict"),
         (graph, {"ids": {"a", "b", "c"}}, "got a set"),
         (graph, {"y": [0, 1, 0], "classes": {0: "a", 1: "b"}}, "list in class order, got a dict"),
+        (graph, {"y": [0, 0.5, 1], "classes": ["a", "b"]}, "whole numbers along with.*got 0.5"),
         (graph, {"y": [0, 1, 0], "classes": 2}, "list in class order"),
         (graph, {"y": [0, 1, 0], "classes": ["a", "a"]}, "distinct classes"),
         (graph, {"y": list("abc"), "classes": ["a", "b"]}, "among classes, got 'c'"),

@@ -172,3 +172,12 @@ def test_ranks_must_agree_on_the_target(tmp_path):
     data["actor"].y = torch.arange(30) % 2
     first, second = run_ranks(2, other_targets, saved(data, tmp_path))
     assert (first.status, second.status, "same node type" in first.err) == (2, 2, True)
+
+
+def test_train_nodes_that_are_also_scored_get_a_note(tmp_path):
+    data = films(12)
+    data["movie"].train_mask, data["movie"].test_mask = torch.arange(12) < 8, torch.arange(12) > 4
+    outcome = run("train", saved(data, tmp_path), "--epochs", 1, "--device", "cpu")
+    assert outcome.status == 0
+    assert "3 test nodes are also train nodes" in outcome.err
+    assert "val nodes are also" not in outcome.err

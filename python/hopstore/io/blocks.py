@@ -33,6 +33,10 @@ def is_scipy_sparse(value: Any) -> bool:
     return hasattr(value, "tocoo") and hasattr(value, "nnz")
 
 
+def is_pandas_frame(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.ndim == 2
+
+
 def blocks_of(name: str, value: Any) -> Blocks:
     if hasattr(value, "to_torch_sparse_coo_tensor"):
         value = value.to_torch_sparse_coo_tensor()
@@ -46,7 +50,7 @@ def blocks_of(name: str, value: Any) -> Blocks:
         return _sparse(name, tuple(value.shape), entries.indices().numpy(), entries.values())
     if isinstance(value, Table) and value.cache_stats is not None:
         return _on_disk(name, value)
-    dtype, rows = on_host(name, value)
+    dtype, rows = on_host(name, _joined(name, value) if is_pandas_frame(value) else value)
     return Blocks(name, dtype, rows.shape, lambda start, end: rows[start:end])
 
 
@@ -73,8 +77,24 @@ def write_blocks(
     for start in range(0, count, step):
         rows = blocks.read(start, min(start + step, count))
         is_kept = dtype is None or dtype == blocks.dtype
-        writer.append(rows if is_kept else _converted(blocks, rows, start, writer.dtype))
+        writer.append(rows if is_kept else converted(blocks, rows, start, writer.dtype))
     return writer.finish()
+
+
+def _joined(name: str, frame: Any) -> Any:
+    """pandas itself makes objects of bools beside numbers, and of columns that may have gaps."""
+    dtypes = []
+    for key, values in frame.items():
+        dtype = getattr(values.dtype, "numpy_dtype", getattr(values.dtype, "subtype", values.dtype))
+        if dtype.kind not in "biuf":
+            raise TypeError(
+                f"[{_OP}] Expected {name} to hold numbers, got {values.dtype} in column {key!r}."
+            )
+        dtypes.append(np.dtype("float64") if dtype.kind != "f" and values.hasnans else dtype)
+    common = np.result_type(np.bool_, *set(dtypes))
+    if common.kind == "f" and not all(isinstance(each, np.dtype) for each in frame.dtypes):
+        return frame.to_numpy(common, na_value=np.nan)
+    return frame.to_numpy(common)
 
 
 def _on_disk(name: str, table: Table) -> Blocks:
@@ -101,7 +121,7 @@ def _sparse(name: str, shape: tuple[int, ...], places: Any, given: Any) -> Block
     return Blocks(name, dtype, shape, read)
 
 
-def _converted(blocks: Blocks, rows: NDArray[Any], start: int, dtype: str) -> NDArray[Any]:
+def converted(blocks: Blocks, rows: NDArray[Any], start: int, dtype: str) -> NDArray[Any]:
     """Round to nearest. Infinities and NaN stay, and a finite value must not become one."""
     from hopstore.io.importing.numbers import is_finite
 

@@ -20,6 +20,8 @@ def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
     import pyarrow.compute as pc
 
     expected = "[write] Expected ids that are all integers of 64 bits or all strings"
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "UT":
+        ids = ids.astype(object)  # Arrow would end each at its first NUL.
     try:
         try:
             column = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids)
@@ -29,7 +31,7 @@ def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
         raise TypeError(f"{expected}, got others ({error}).") from None
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+    if str(column.type) in ("string", "large_string", "string_view"):
         dtype, column = "string", column.cast(pa.large_string())
     elif pa.types.is_integer(column.type) or len(column) == 0:
         dtype = "uint64" if column.type == pa.uint64() else "int64"

@@ -17,6 +17,7 @@ from hopstore.io.dataset import Dataset
 from hopstore.io.manifest import UNTYPED
 from hopstore.io.sets import EdgeSet, NodeSet
 from hopstore.pyg.attributes import Attribute
+from hopstore.pyg.indexing import as_tensor
 from hopstore.pyg.source import AnyAttribute, EdgeKey, Edges, NodeKey, Nodes, Source, store_of
 from hopstore.pyg.stored_edges import StoredEdges
 from hopstore.table import Table
@@ -123,7 +124,9 @@ def _present(tables: Mapping[str, Table | None]) -> dict[str, Table]:
     return {key: table for key, table in tables.items() if table is not None}
 
 
-def _copied(table: Table) -> torch.Tensor:
+def _copied(table: Any) -> torch.Tensor:
+    if not isinstance(table, Table):  # The user has set an array in its place.
+        return as_tensor("to_pyg", "a table", table).clone()
     # NumPy raises MemoryError where torch would raise RuntimeError.
     bits = np.empty(table.shape, f"i{npy.item_size(table.dtype)}")
     rows = torch.from_numpy(bits).view(getattr(torch, table.dtype))

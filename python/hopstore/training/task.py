@@ -46,6 +46,9 @@ def read_task(dataset: Dataset, seed: int, hops: int, node_type: str | None = No
         dropped = sum(map(len, split.values())) - sum(map(len, rows.values()))
         if dropped:
             notes.append(f"{dropped:,} nodes of the split have no label and are left out.")
+        for name in ("val", "test"):
+            if seen := np.count_nonzero(np.isin(rows[name], rows["train"])):
+                notes.append(f"{seen:,} {name} nodes are also train nodes, so they score high.")
     else:
         shuffled = _shuffled(np.flatnonzero(labels >= 0), seed)
         parts = np.split(shuffled, [round(share * len(shuffled)) for share in (0.6, 0.8)])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hopstore import _arrays, _core, _gpu
 from hopstore.graph import require_times
-from hopstore.io.blocks import blocks_of, on_host
+from hopstore.io.blocks import blocks_of, converted, is_pandas_frame, on_host
 from hopstore.io.manifest import SPLITS
 from hopstore.io.writer import NodeArrays
 from hopstore.table import Table
@@ -65,6 +65,8 @@ def require_row_order(keywords: Mapping[str, Any], ids_of: Callable[[], Any]) ->
 
 def set_labels(nodes: NodeArrays, name: str, y: Any) -> None:
     """Names become classes: those that `nodes` has, or else all that occur, in sorted order."""
+    if is_pandas_frame(y) and y.shape[1] == 1 and _kind(y.iloc[:, 0]) != "f":
+        y = y.iloc[:, 0]
     values = _as_objects(y)
     kinds = set(map(type, values)) - {type(None)}
     if kinds and all(issubclass(kind, str) for kind in kinds):
@@ -72,7 +74,7 @@ def set_labels(nodes: NodeArrays, name: str, y: Any) -> None:
     elif kinds and all(issubclass(kind, int | np.integer | np.bool_) for kind in kinds):
         nodes.y = _labels(name, [-1 if each is None else int(each) for each in values])
     else:
-        nodes.y = _labels(name, y)
+        nodes.y = _labels(name, y if nodes.classes is None else _without_floats(name, y))
 
 
 def _set_named_labels(nodes: NodeArrays, name: str, words: list[str | None]) -> None:
@@ -83,6 +85,20 @@ def _set_named_labels(nodes: NodeArrays, name: str, words: list[str | None]) -> 
         nodes.y = np.array([numbers[word] for word in words], np.int64)
     except KeyError as error:
         raise ValueError(f"[save] Expected {name} to be among classes, got {error}.") from None
+
+
+def _without_floats(name: str, y: Any) -> Any:
+    """One column of floats that comes with class names numbers them, with NaN for no label."""
+    blocks = blocks_of(name, y)
+    if "float" not in blocks.dtype or blocks.shape[1:] not in ((), (1,)) or not blocks.shape:
+        return y
+    numbers = converted(blocks, blocks.read(0, blocks.shape[0]), 0, "float64").reshape(-1)
+    numbers[np.isnan(numbers)] = -1
+    if len(others := numbers[(numbers != np.trunc(numbers)) | (np.abs(numbers) > 2**53)]):
+        raise ValueError(
+            f"[save] Expected {name} to hold whole numbers along with classes, got {others[0]:g}."
+        )
+    return numbers.astype(np.int64)
 
 
 def _labels(name: str, y: Any) -> Any:
