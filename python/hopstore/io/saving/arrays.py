@@ -48,7 +48,7 @@ def require_row_order(keywords: Mapping[str, Any], ids_of: Callable[[], Any]) ->
     """Arrays go by position, where a user of pandas may expect its index to place the rows."""
     split = keywords.get("split")
     masks = split.items() if isinstance(split, Mapping) else ()
-    given = {key: keywords.get(key) for key in ("x", "y", "node_time")}
+    given: dict[str, Any] = {key: keywords.get(key) for key in ("x", "y", "node_time")}
     given |= {f"split[{k!r}]": v for k, v in masks if _kind(v) == "b"}
     for name, value in given.items():
         if not hasattr(value, "iloc") or np.array_equal(value.index, np.arange(len(value))):
