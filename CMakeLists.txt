@@ -66,9 +66,12 @@ add_library(hopstore_objects OBJECT
   src/disk/read_queue.cpp
   src/disk/row_cache.cpp
   src/comm/comm.cpp
+  src/comm/engines.cpp
   src/comm/failure.cpp
+  src/comm/hosts.cpp
   src/comm/link.cpp
   src/comm/mesh.cpp
+  src/comm/post.cpp
   src/comm/rendezvous.cpp
   src/comm/socket.cpp
   src/table/access.cpp
@@ -79,7 +82,11 @@ add_library(hopstore_objects OBJECT
   src/table/on_disk.cpp
   src/table/peers.cpp
   src/table/placement.cpp
+  src/table/remote_access.cpp
+  src/table/remote_cache.cpp
+  src/table/routing.cpp
   src/table/sharding.cpp
+  src/table/spread.cpp
   src/table/table.cpp
   src/table/transfer.cpp
   src/graph/build.cpp
@@ -87,17 +94,23 @@ add_library(hopstore_objects OBJECT
   src/graph/gpu_build.cpp
   src/graph/graph.cpp
   src/graph/host_graph.cpp
+  src/graph/likeliest.cpp
+  src/graph/pieces.cpp
   src/graph/sharding.cpp
+  src/graph/spread.cpp
   src/graph/times.cpp
   src/graph/values.cpp
   src/graph/weights.cpp
+  src/sample/asking.cpp
   src/sample/cpu_sampler.cpp
   src/sample/gpu_sampler.cpp
   src/sample/hops.cpp
   src/sample/links.cpp
+  src/sample/lists.cpp
   src/sample/masses.cpp
   src/sample/negatives.cpp
   src/sample/node_pool.cpp
+  src/sample/question.cpp
   src/sample/sample.cpp
   src/sample/sampler.cpp
   src/loader/batch.cpp
@@ -105,6 +118,7 @@ add_library(hopstore_objects OBJECT
   src/loader/gpu_draft.cpp
   src/loader/order.cpp
   src/loader/pipeline.cpp
+  src/loader/rounds.cpp
   src/ingest/allowance.cpp
   src/ingest/edge_sorter.cpp
   src/ingest/id_map.cpp
@@ -132,7 +146,7 @@ hopstore_group(core "core/|comm/")
 hopstore_group(memory "memory/|disk/")
 hopstore_group(table "table/")
 hopstore_group(graph "graph/[g-z]|wholegraph/")
-hopstore_group(sample "sample/[d-z]")
+hopstore_group(sample "sample/[abd-z]")
 hopstore_group(loader "loader/")
 hopstore_group(ingest "ingest/")
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -12,9 +11,9 @@
 #include <string_view>
 #include <vector>
 
-namespace hopstore {
+#include "hopstore/transport.h"
 
-using Seconds = std::chrono::duration<double>;
+namespace hopstore {
 
 /// HOPSTORE_TIMEOUT, or 600 seconds.
 /// @throws std::invalid_argument if that is no positive number.
@@ -34,11 +33,22 @@ struct UniqueId {
 /// Tells apart the places whose processes cannot reach each other: hosts and network namespaces.
 [[nodiscard]] std::string host_identity();
 
+/// The same with HOPSTORE_HOST_ID, which divides a machine further. Ranks that have one name count
+/// as one host.
+[[nodiscard]] std::string host_name();
+
+/// What a rank has moved between hosts.
+struct Traffic {
+  std::int64_t bytes_sent = 0;
+  std::int64_t remote_rows = 0;  ///< Rows of other hosts that its gathers wanted.
+  std::int64_t cached_rows = 0;  ///< Those of them that a cache on its host had.
+};
+
 /// Has every wait for another rank call `check` about ten times a second. What it throws ends the
 /// wait, and the communicator.
 void set_interrupt_check(void (*check)());
 
-/// Processes of one user on one host. A `Communicator` is a handle: copies share the connections.
+/// Processes on one host or several. A `Communicator` is a handle: copies share the connections.
 ///
 /// No call waits longer than the timeout. If a rank dies, is late, or makes another call, the
 /// others throw a `CommError` that names it, and so does every later collective call. It cannot be
@@ -54,9 +64,23 @@ class Communicator {
   /// Collective. Waits for the others that have `id`.
   Communicator(const UniqueId& id, int rank, int size, Seconds timeout = default_timeout());
 
+  /// Collective. The ranks of `transport`, which it keeps only if they are on several hosts.
+  [[nodiscard]] static Communicator over(std::shared_ptr<Transport> transport,
+                                         Seconds timeout = default_timeout());
+
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] Seconds timeout() const;
+
+  /// Each rank's host. They are numbered in the order of their first ranks.
+  [[nodiscard]] const std::vector<int>& hosts() const;
+  [[nodiscard]] int num_hosts() const;
+
+  /// What connects the hosts, or "" if there is one.
+  [[nodiscard]] std::string engine() const;
+
+  /// So far, apart from its loaders.
+  [[nodiscard]] Traffic traffic() const;
 
   /// False once it is closed or has thrown a `CommError` of its own, and in a forked child.
   [[nodiscard]] bool is_open() const;
@@ -91,13 +115,15 @@ class Communicator {
   void begin_step() const;
   void end_step(std::string_view op, const std::exception_ptr& failure = nullptr) const;
 
-  /// Leaves without waiting, as dropping the last copy does. Sharded tables stay usable.
+  /// Leaves without waiting, as dropping the last copy does. Tables that are sharded on one host
+  /// stay usable, and those across hosts hold a copy.
   void close() const noexcept;
 
   bool operator==(const Communicator&) const = default;
 
  private:
   friend struct CommInternals;
+  friend struct HostsInternals;
   struct State;
 
   std::shared_ptr<State> state_;

@@ -120,6 +120,7 @@ class Graph {
 
   /// Reads every value, to check that `indptr` never decreases, `indices` are nodes, `edge_ids` is
   /// a permutation and `times` are in order. The exception names the array that breaks its rule.
+  /// Across hosts it reads this rank's `indptr` and `indices`.
   void validate() const;
 
  private:

@@ -10,6 +10,7 @@
 #include "hopstore/error.h"
 #include "hopstore/files.h"
 #include "hopstore/graph.h"
+#include "hopstore/hosts.h"
 #include "hopstore/loader.h"
 #include "hopstore/region.h"
 #include "hopstore/sample.h"
@@ -19,4 +20,5 @@
 #include "hopstore/system.h"
 #include "hopstore/table.h"
 #include "hopstore/threads.h"
+#include "hopstore/transport.h"
 #include "hopstore/wholegraph.h"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "hopstore/array.h"
+#include "hopstore/comm.h"
 #include "hopstore/sampler.h"
 #include "hopstore/table.h"
 
@@ -65,6 +66,11 @@ struct PipelineOptions {
 ///
 /// For a GPU each thread works on a stream of its own, so the graph and the pinned tables must be
 /// complete beforehand. Tables that are wholly on the GPU are read in `next`, on its stream.
+///
+/// With a graph or table across hosts, making a pipeline is collective, and nothing else is: ranks
+/// may submit different numbers of batches, and stop at any time. It then has one thread, with
+/// connections of its own and the thread pool's help. That goes on answering the other ranks until
+/// all have stopped, and holds the tables so long. An error on one rank ends the pipeline on all.
 class Pipeline {
  public:
   explicit Pipeline(BatchSpec spec, const PipelineOptions& options = {});
@@ -79,6 +85,11 @@ class Pipeline {
   /// Queues a batch and returns at once. Copies `seeds`, which must be on the host.
   /// @throws std::out_of_range if a seed is not a node.
   void submit(const Seeds& seeds, std::uint64_t seed);
+
+  [[nodiscard]] bool spans_hosts() const;
+
+  /// So far, also for the batches of other ranks.
+  [[nodiscard]] Traffic traffic() const;
 
   /// The batches that were submitted and not yet taken.
   [[nodiscard]] std::int64_t pending() const;

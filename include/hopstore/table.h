@@ -37,7 +37,7 @@ struct AccessOptions {
 /// Arguments may be on the host or on a GPU, wherever the table is, but one call uses one GPU.
 /// It runs there if the table is there, or if the table is pinned and ids or results are there. A
 /// gather from a GPU's memory to its memory waits for the check of the ids alone. All other calls
-/// are complete when they return.
+/// are complete when they return. hopstore/hosts.h has the rules for a table across hosts.
 class Table {
  public:
   /// Rows, and the region that keeps them alive.
@@ -129,7 +129,7 @@ class Table {
   /// @throws std::invalid_argument if the map alone takes more.
   [[nodiscard]] std::int64_t hot_rows_within(std::int64_t bytes, bool ordered) const;
 
-  /// Whether it has one part and no row map.
+  /// Whether it has one part and no row map, and is on one host.
   [[nodiscard]] bool is_flat() const;
 
   /// All rows, without a copy. The result keeps them alive.

@@ -8,9 +8,11 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "comm/engines.h"
 #include "comm/failure.h"
+#include "comm/hosts.h"
 #include "comm/internal.h"
-#include "comm/mesh.h"
+#include "comm/state.h"
 #include "core/message.h"
 #include "hopstore/error.h"
 
@@ -20,106 +22,21 @@ using comm::Kind;
 using comm::Letter;
 using comm::Parcel;
 
-struct Communicator::State {
-  int rank = 0;
-  int size = 1;
-  Seconds timeout{600};
-  pid_t owner = getpid();
-  std::atomic<bool> is_open{true};
-
-  // Steps nest, and each ends in one round. A failure ends its step on every rank at once, and with
-  // it any steps that other ranks have begun inside.
-  std::atomic<int> depth{0};
-  std::atomic<int> failed_depth{0};  // Of a step that has ended so, until this rank has left it.
-  std::exception_ptr step_failure;
-
-  // A flag and no lock, since a signal's handler may call from within a wait.
-  std::atomic<bool> is_busy{false};  // Whoever sets it may use `mesh` and `ending`.
-  std::atomic<bool> should_close{false};
-  comm::Mesh mesh{1};
-  std::string ending;  // Why it is not open.
-
-  ~State() { end({}); }
-
-  /// One rank has nobody to lose in a fork.
-  [[nodiscard]] bool is_inherited() const { return size > 1 && owner != getpid(); }
-
-  void end(std::string_view reason) noexcept {
-    if (!is_inherited() && is_open.exchange(false)) comm::leave(mesh, reason);
-  }
-
-  void close_if_wanted() noexcept {
-    if (!should_close || is_busy.exchange(true)) return;
-    end({});
-    is_busy = false;
-  }
-
-  struct Round {
-    std::vector<Parcel> parcels;
-    std::exception_ptr failure;
-  };
-
-  /// Trades messages with all ranks, and returns them if all are data of `op` or any is a failure.
-  Round trade(std::string_view op, std::span<const Letter> letters) {
-    if (is_inherited()) {
-      throw CommError(message(op, "Expected a call from the process that made the communicator, ",
-                              "got one from its forked child."));
-    }
-    if (is_busy.exchange(true)) {
-      throw CommError(message(op, "Expected one collective call at a time, got two from different ",
-                              "threads. Give each thread a communicator of its own."));
-    }
-    const auto finish = [](State* self) {
-      self->is_busy = false;
-      self->close_if_wanted();
-    };
-    const std::unique_ptr<State, decltype(finish)> turn(this);
-    if (!is_open) {
-      throw CommError(message(op, "Expected an open communicator, got one that ",
-                              ending.empty() ? "was closed." : "has failed: " + ending));
-    }
-    if (failed_depth > 0) std::rethrow_exception(step_failure);
-    try {
-      Round round{comm::exchange(op, mesh, letters, comm::Deadline(timeout)), nullptr};
-      if (const auto failure = comm::outermost_failure(op, round.parcels)) {
-        round.failure = failure->error;
-        if (failure->depth <= depth) {
-          step_failure = failure->error;
-          failed_depth = failure->depth;
-        }
-      } else {
-        require_one_call(op, round.parcels);
-      }
-      return round;
-    } catch (const std::exception& error) {
-      ending = error.what();
-      end(ending);
-      throw;
-    }
-  }
-
-  /// The same, but it throws a rank's failure.
-  std::vector<Parcel> round(std::string_view op, std::span<const Letter> letters) {
-    auto [parcels, failure] = trade(op, letters);
-    if (failure) std::rethrow_exception(failure);
-    return std::move(parcels);
-  }
-
-  [[nodiscard]] std::vector<Letter> to_all(const Letter& letter) const {
-    return std::vector(size, letter);
-  }
-
-  void require_one_call(std::string_view op, const std::vector<Parcel>& parcels) const {
-    for (int other = 0; other < size; ++other) {
-      if (parcels[other].op == op) continue;
-      throw CommError(message(op, "Expected every rank to make the same call, got ", op,
-                              " on rank ", rank, " and ", parcels[other].op, " on rank ", other,
-                              "."));
-    }
-  }
-};
-
 namespace {
+
+constexpr std::string_view kCollectiveAdvice =
+    " Across hosts every rank must take part in each gather, scatter, sample and epoch, with no "
+    "ids if it needs none. For work on one rank alone, open the dataset without comm.";
+
+void require_one_call(std::string_view op, int rank, const std::vector<Parcel>& parcels,
+                      std::string_view advice) {
+  for (const Parcel& parcel : parcels) {
+    if (parcel.op == op) continue;
+    throw CommError(message(op, "Expected every rank to make the same call, got ", op, " on rank ",
+                            rank, " and ", parcel.op, " on rank ", &parcel - parcels.data(), ".",
+                            advice));
+  }
+}
 
 std::vector<std::string> bytes_of(std::vector<Parcel> parcels) {
   std::vector<std::string> all;
@@ -129,6 +46,104 @@ std::vector<std::string> bytes_of(std::vector<Parcel> parcels) {
 }
 
 }  // namespace
+
+void Communicator::State::describe(int own_rank, int num_ranks, Seconds patience) {
+  constexpr std::string_view kOp = "Communicator";
+  if (num_ranks < 1 || num_ranks > kMaxSize || !in_range(own_rank, num_ranks)) {
+    throw std::invalid_argument(message(kOp, "Expected 0 <= rank < size <= ", kMaxSize,
+                                        ", got rank ", own_rank, " and size ", num_ranks, "."));
+  }
+  if (!(patience.count() > 0)) {
+    throw std::invalid_argument(
+        message(kOp, "Expected a positive timeout, got ", patience.count(), "."));
+  }
+  rank = own_rank;
+  size = num_ranks;
+  timeout = patience;
+  hosts.assign(size, 0);
+}
+
+void Communicator::State::end(std::string_view reason) noexcept {
+  if (is_inherited() || !is_open.exchange(false)) return;
+  comm::leave(mesh, reason);
+  if (post) post->transport().close(reason);
+  if (gpus) gpus->close(reason);
+  if (neighbours) neighbours->close();
+  const std::scoped_lock lock(lanes_mutex);
+  lanes.clear();
+}
+
+void Communicator::State::close_if_wanted() noexcept {
+  if (!should_close || is_busy.exchange(true)) return;
+  end({});
+  is_busy = false;
+}
+
+void Communicator::State::connected(std::string_view op, const std::function<void()>& use) {
+  if (is_inherited()) {
+    throw CommError(message(op, "Expected a call from the process that made the communicator, ",
+                            "got one from its forked child."));
+  }
+  if (is_busy.exchange(true)) {
+    throw CommError(message(op, "Expected one collective call at a time, got two from different ",
+                            "threads. Give each thread a communicator of its own."));
+  }
+  const auto finish = [](State* self) {
+    self->is_busy = false;
+    self->close_if_wanted();
+  };
+  const std::unique_ptr<State, decltype(finish)> turn(this);
+  if (!is_open) {
+    throw CommError(message(op, "Expected an open communicator, got one that ",
+                            ending.empty() ? "was closed." : "has failed: " + ending));
+  }
+  try {
+    use();
+  } catch (const std::exception& error) {
+    ending = error.what();
+    end(ending);
+    throw;
+  }
+}
+
+Communicator::State::Round Communicator::State::trade(std::string_view op,
+                                                      std::span<const Letter> letters) {
+  const std::string_view advice = post && !is_lane ? kCollectiveAdvice : "";
+  const auto exchange = [&] {
+    if (!post) return comm::exchange(op, mesh, letters, comm::Deadline(timeout));
+    for (int other = 0; other < size; ++other)
+      bytes_sent += hosts[other] != hosts[rank] ? comm::Post::bytes_of(letters[other]) : 0;
+    try {
+      return post->exchange(op, letters, timeout);
+    } catch (const CommError& error) {
+      const std::string text = error.what();
+      if (!is_across_hosts() || text.ends_with(advice)) throw;
+      throw CommError(text + std::string(advice));
+    }
+  };
+  Round round;
+  bool has_failed = false;
+  connected(op, [&] {
+    has_failed = failed_depth > 0;
+    if (has_failed) return;
+    round.parcels = exchange();
+    const auto failure = comm::outermost_failure(op, round.parcels);
+    if (!failure) return require_one_call(op, rank, round.parcels, advice);
+    round.failure = failure->error;
+    if (failure->depth > depth) return;
+    step_failure = failure->error;
+    failed_depth = failure->depth;
+  });
+  if (has_failed) std::rethrow_exception(step_failure);
+  return round;
+}
+
+std::vector<Parcel> Communicator::State::round(std::string_view op,
+                                               std::span<const Letter> letters) {
+  auto [parcels, failure] = trade(op, letters);
+  if (failure) std::rethrow_exception(failure);
+  return std::move(parcels);
+}
 
 Seconds default_timeout() {
   const char* text = std::getenv("HOPSTORE_TIMEOUT");
@@ -145,20 +160,20 @@ Communicator::Communicator() : state_(std::make_shared<State>()) {}
 
 Communicator::Communicator(const UniqueId& id, int rank, int size, Seconds timeout)
     : Communicator() {
+  State().describe(rank, size, timeout);
+  std::shared_ptr<Transport> transport =
+      comm::transport_for("Communicator", id, rank, size, timeout);
+  *this = transport ? over(std::move(transport), timeout)
+                    : CommInternals::meet(id, rank, size, timeout);
+}
+
+Communicator CommInternals::meet(const UniqueId& id, int rank, int size, Seconds timeout) {
   constexpr std::string_view kOp = "Communicator";
-  if (size < 1 || size > kMaxSize || !in_range(rank, size)) {
-    throw std::invalid_argument(message(kOp, "Expected 0 <= rank < size <= ", kMaxSize,
-                                        ", got rank ", rank, " and size ", size, "."));
-  }
-  if (!(timeout.count() > 0)) {
-    throw std::invalid_argument(
-        message(kOp, "Expected a positive timeout, got ", timeout.count(), "."));
-  }
-  state_->mesh = comm::rendezvous(kOp, id, rank, size, comm::Deadline(timeout));
-  state_->rank = rank;
-  state_->size = size;
-  state_->timeout = timeout;
-  barrier(kOp);  // Nobody listens after it, so the id may be used again.
+  Communicator comm;
+  comm.state_->describe(rank, size, timeout);
+  comm.state_->mesh = comm::rendezvous(kOp, id, rank, size, comm::Deadline(timeout));
+  comm.barrier(kOp);  // Nobody listens after it, so the id may be used again.
+  return comm;
 }
 
 int Communicator::rank() const {
@@ -171,6 +186,22 @@ int Communicator::size() const {
 
 Seconds Communicator::timeout() const {
   return state_->timeout;
+}
+
+const std::vector<int>& Communicator::hosts() const {
+  return state_->hosts;
+}
+
+int Communicator::num_hosts() const {
+  return std::ranges::max(hosts()) + 1;
+}
+
+std::string Communicator::engine() const {
+  return state_->post ? state_->transport().engine() : "";
+}
+
+Traffic Communicator::traffic() const {
+  return {state_->bytes_sent, state_->remote_rows, state_->cached_rows};
 }
 
 bool Communicator::is_open() const {
@@ -203,6 +234,14 @@ std::vector<std::string> Communicator::all_to_all(const std::vector<std::string_
 std::vector<Descriptor> CommInternals::share(const Communicator& comm, std::string_view op,
                                              int fd) {
   std::vector<Descriptor> fds;
+  if (const std::optional<Communicator>& neighbours = comm.state_->neighbours) {
+    comm.barrier(op);  // A rank that has failed says so here.
+    std::vector<Descriptor> near = share(*neighbours, op, fd);
+    auto next = near.begin();
+    for (const int host : comm.hosts())
+      fds.push_back(host == comm.hosts()[comm.rank()] ? std::move(*next++) : Descriptor());
+    return fds;
+  }
   for (Parcel& parcel : comm.state_->round(op, comm.state_->to_all({Kind::kData, op, {}, fd}))) {
     fds.push_back(std::move(parcel.fd));
   }
@@ -215,16 +254,20 @@ std::optional<Communicator> Communicator::split(int color, int key) const {
     int color = 0;
     int key = 0;
     int rank = 0;
+    int channel = 0;
     UniqueId id;
   };
   return made_together(*this, kOp, [&]() -> std::optional<Communicator> {
-    auto group = gather_values(*this, kOp, Wish{color, key, rank(), UniqueId::create()});
+    auto group = gather_values(
+        *this, kOp, Wish{color, key, rank(), HostsInternals::free_channel(), UniqueId::create()});
     if (color < 0) return std::nullopt;
+    for (int other = 0; other < size(); ++other) group[other].rank = other;
     std::erase_if(group, [&](const Wish& wish) { return wish.color != color; });
     std::ranges::stable_sort(group, {}, &Wish::key);
-    const auto place = std::ranges::find(group, rank(), &Wish::rank) - group.begin();
-    return Communicator(group[0].id, static_cast<int>(place), static_cast<int>(group.size()),
-                        timeout());
+    std::vector<int> members(group.size());
+    std::ranges::transform(group, members.begin(), &Wish::rank);
+    return HostsInternals::split(*this, kOp, members, group[0].id,
+                                 std::ranges::max(group, {}, &Wish::channel).channel);
   });
 }
 

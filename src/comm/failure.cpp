@@ -64,11 +64,15 @@ std::optional<Failure> outermost_failure(std::string_view op, std::span<const Pa
   std::optional<Failure> found;
   for (const Parcel& parcel : parcels) {
     if (parcel.kind != Kind::kFailure) continue;
-    const auto head = load<Head>(parcel.bytes.data());
+    const auto head = parcel.bytes.size() < sizeof(Head) ? Head{} : load<Head>(parcel.bytes.data());
+    if (!in_range(head.type, kTypes.size()) || head.depth < 1) {
+      throw CommError(message(op, "Expected rank ", &parcel - parcels.data(),
+                              " to send the cause of its failure, got other bytes."));
+    }
     if (found && found->depth <= head.depth) continue;
     const std::string text = message(op, "It failed on rank ", &parcel - parcels.data(), ": ",
                                      parcel.bytes.substr(sizeof(Head)));
-    found = Failure{kTypes.at(head.type).make(text, head.code), head.depth};
+    found = Failure{kTypes[head.type].make(text, head.code), head.depth};
   }
   return found;
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "comm/socket.h"
+#include "hopstore/array.h"
 
 namespace hopstore::comm {
 
@@ -18,9 +19,10 @@ enum class Kind : std::uint8_t {
 /// A message to send. It borrows its contents.
 struct Letter {
   Kind kind = Kind::kData;
-  std::string_view op;
-  std::string_view bytes;
+  std::string_view op = {};
+  std::string_view bytes = {};
   int fd = -1;
+  const Array* block = nullptr;  ///< Between hosts it may stand for `bytes`, and is not copied.
 };
 
 /// A message that has arrived.
@@ -29,6 +31,7 @@ struct Parcel {
   std::string op;
   std::string bytes;
   Descriptor fd;
+  Array block = {};  ///< Stands for `bytes`, if the data that this rank sent were blocks.
 };
 
 /// Messages to and from one other rank. Nothing here waits. `op` names the caller in errors.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <list>
@@ -46,6 +47,11 @@ std::string host_identity() {
   return boot + "/" + std::to_string(network.st_ino);
 }
 
+std::string host_name() {
+  const char* name = std::getenv("HOPSTORE_HOST_ID");
+  return host_identity() + "/" + (name == nullptr ? "" : name);
+}
+
 UniqueId UniqueId::create() {
   std::array<std::uint64_t, 2> job{};
   if (getrandom(job.data(), sizeof(job), 0) != sizeof(job)) throw_errno("unique_id", "draw an id");
@@ -75,8 +81,9 @@ class Rendezvous {
           op, "Expected a unique id that this release of hopstore made, got 128 other bytes."));
     }
     if (ticket_.host != load<Ticket>(id_of({}).bytes.data()).host) {
-      throw Unsupported(message(op, "This release supports only ranks on one host and in one ",
-                                "network namespace, got a unique id from another."));
+      throw Unsupported(message(op, "Expected a unique id from this host and network namespace, got ",
+                                "one from another. Start ranks on several hosts with mpirun, or ",
+                                "in Python with torchrun and hopstore.init."));
     }
     listener_ = Socket::listen(op, name_of(self.rank));
     if (!listener_) {

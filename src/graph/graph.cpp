@@ -11,6 +11,7 @@
 #include "graph/build.h"
 #include "graph/host_graph.h"
 #include "graph/internal.h"
+#include "graph/spread.h"
 #include "graph/values.h"
 #include "hopstore/error.h"
 #include "kernels/cpu/move_rows.h"
@@ -53,6 +54,7 @@ void require_array(std::string_view op, std::string_view name, const std::option
                    DType dtype, std::optional<DType> narrow = std::nullopt) {
   if (!table) return;
   require_column(op, name, *table, dtype, narrow);
+  if (spans_hosts(*table)) return;
   if (!table->is_flat() || !table->whole().is_dense()) {
     throw std::invalid_argument(
         message(op, "Expected ", name, " to be one dense array, got one with parts or gaps."));
@@ -107,27 +109,6 @@ void require_rising_times(std::string_view op, const HostGraph& graph, const std
   });
 }
 
-template <typename ViewOf>
-GraphView view_by(const Graph& graph, const ViewOf& view_of) {
-  const GraphTables& tables = graph.tables();
-  const auto data_of = [&](const std::optional<Table>& table) -> const void* {
-    return table ? flat_rows(view_of(*table)).data : nullptr;
-  };
-  return {
-      .indptr = view_of(tables.indptr),
-      .indices = view_of(tables.indices),
-      .edge_ids = tables.edge_ids ? view_of(*tables.edge_ids) : TableView{},
-      .wide_indices = tables.indices.dtype() == DType::kInt64,
-      .wide_edge_ids = tables.edge_ids && tables.edge_ids->dtype() == DType::kInt64,
-      .num_sources = graph.num_sources(),
-      .times = static_cast<const std::int64_t*>(data_of(tables.times)),
-      .weights = {data_of(tables.weights),
-                  tables.weights && tables.weights->dtype() == DType::kFloat64,
-                  static_cast<const std::uint64_t*>(data_of(tables.aliases)),
-                  static_cast<const std::uint32_t*>(data_of(tables.positives))},
-  };
-}
-
 GraphTables sort_edges(std::string_view op, const EdgeList& edges, const Stream& stream) {
   if (edges.dst.device.is_gpu()) {
     gpu::Queue queue(op, edges.dst.device, stream);
@@ -146,6 +127,8 @@ GraphTables sort_edges(std::string_view op, const EdgeList& edges, const Stream&
 }  // namespace
 
 std::int64_t count_edges(std::string_view op, const EdgeList& edges) {
+  require_count(op, "num_nodes", edges.num_nodes);
+  require_count(op, "num_sources", edges.num_sources);
   const std::int64_t count = count_ids(op, "src", edges.src);
   if (count != count_ids(op, "dst", edges.dst)) {
     throw std::invalid_argument(message(op, "Expected src and dst of one length, got ", count,
@@ -169,8 +152,6 @@ Graph Graph::from_edges(const EdgeList& edges, const Stream& stream) {
                                         name_of(edges.src.device), " and ",
                                         name_of(edges.dst.device), "."));
   }
-  require_count(kOp, "num_nodes", edges.num_nodes);
-  require_count(kOp, "num_sources", edges.num_sources);
   Graph graph(sort_edges(kOp, edges, stream));
   if (edges.times) graph = hopstore::with_times(kOp, "time", graph, *edges.times, false, stream);
   if (edges.weights) graph = hopstore::with_weights(kOp, "weight", graph, *edges.weights, stream);
@@ -213,7 +194,9 @@ Graph Graph::from_tables(GraphTables tables) {
         kOp,
         "Expected weights with the tables that with_weights derives from them, got only some."));
   }
+  bool is_spread = spans_hosts(tables.indptr);
   const auto require_placed = [&](const Table& table) {
+    is_spread |= spans_hosts(table);
     if (table.placement() == tables.indptr.placement()) return;
     throw std::invalid_argument(message(kOp, "Expected tables of one placement, got ",
                                         name_of(tables.indptr.placement()), " and ",
@@ -231,7 +214,8 @@ Graph Graph::from_tables(GraphTables tables) {
     }
     require_placed(*table);
   });
-  require_ends(kOp, tables.indptr, tables.indices.num_rows());
+  is_spread ? require_cut_alike(kOp, tables)
+            : require_ends(kOp, tables.indptr, tables.indices.num_rows());
   return Graph(std::move(tables));
 }
 
@@ -264,6 +248,7 @@ GraphView gpu_view(std::string_view op, const Graph& graph) {
 
 void Graph::validate() const {
   constexpr std::string_view kOp = "Graph.validate";
+  if (spans_hosts(*this)) return own_piece(kOp, *this).validate();
   if (placement().device.is_gpu()) return to(Placement::host()).validate();
   require_never_decreasing(kOp, indptr());
   require_ends(kOp, indptr(), num_edges());

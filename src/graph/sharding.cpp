@@ -8,6 +8,7 @@
 #include "comm/internal.h"
 #include "core/message.h"
 #include "graph/internal.h"
+#include "graph/spread.h"
 
 namespace hopstore {
 namespace {
@@ -34,6 +35,7 @@ Cuts cuts_of(std::string_view op, const Communicator& comm, const Graph& graph,
 
 Graph copy_to_ranks(std::string_view op, const Communicator& comm, const Graph& graph,
                     const ShardOptions& options, const Stream& stream) {
+  require_host_memory(op, comm, options.where);
   GraphTables tables = graph.tables();
   std::string kind = "one from " + std::to_string(graph.num_sources()) + " sources";
   for_each_optional_table(tables, [&](const std::optional<Table>& table, std::string_view name) {
@@ -52,6 +54,7 @@ Graph copy_to_ranks(std::string_view op, const Communicator& comm, const Graph& 
   Offsets with_end = cuts.nodes;
   ++with_end.back();
   tables.indptr = copy(tables.indptr, with_end);
+  if (comm.num_hosts() > 1) tables.indptr = sealed_indptr(op, tables.indptr, cuts.edges);
   tables.indices = copy(tables.indices, cuts.edges);
   for_each_optional_table(tables, [&](std::optional<Table>& table, std::string_view /*name*/) {
     if (table) table = copy(*table, &table == &tables.positives ? cuts.nodes : cuts.edges);
@@ -59,9 +62,7 @@ Graph copy_to_ranks(std::string_view op, const Communicator& comm, const Graph& 
   return Graph::from_tables(std::move(tables));
 }
 
-/// Builds on rank 0, and maps the result on every rank.
-Graph build_once(std::string_view op, const Communicator& comm, EdgeList edges,
-                 const Stream& stream) {
+void require_alike(std::string_view op, const Communicator& comm, const EdgeList& edges) {
   count_edges(op, edges);
   const auto text = [](std::optional<std::int64_t> count) {
     return count ? std::to_string(*count) : "none";
@@ -70,6 +71,11 @@ Graph build_once(std::string_view op, const Communicator& comm, EdgeList edges,
   comm.require_same(op, "num_sources", text(edges.num_sources));
   comm.require_same(op, "weight", edges.weights ? "an array" : "none");
   comm.require_same(op, "time", edges.times ? "an array" : "none");
+}
+
+/// Builds on rank 0, and maps the result on every rank.
+Graph build_once(std::string_view op, const Communicator& comm, EdgeList edges,
+                 const Stream& stream) {
   std::vector<Table> joined;
   const auto join = [&](std::string_view name, ArrayView& array) {
     array = joined.emplace_back(join_on_ranks(op, comm, array, {}, stream, name)).whole();
@@ -112,6 +118,9 @@ Graph join_edges(const Communicator& comm, const EdgeList& edges, const ShardOpt
                  const Stream& stream) {
   constexpr std::string_view kOp = "Graph.from_edges";
   return made_together(comm, kOp, [&] {
+    require_alike(kOp, comm, edges);
+    require_host_memory(kOp, comm, options.where);
+    if (comm.num_hosts() > 1) return build_across_hosts(kOp, comm, edges, options.partition, stream);
     const Graph graph = build_once(kOp, comm, edges, stream);
     // The copy also moves each rank's part near to it.
     return copy_to_ranks(kOp, comm, graph, options, stream);

@@ -9,6 +9,7 @@
 #include "graph/build.h"
 #include "graph/host_graph.h"
 #include "graph/internal.h"
+#include "graph/spread.h"
 #include "graph/values.h"
 #include "table/internal.h"
 
@@ -76,12 +77,17 @@ void sort_by_time(const HostGraph& graph, std::int64_t* times, IdWriter indices,
 
 }  // namespace
 
+void require_no_weights(std::string_view op, const Graph& graph) {
+  if (!graph.tables().weights) return;
+  throw std::invalid_argument(
+      message(op, "Expected a graph without weights, got one with them. Add the times first."));
+}
+
 Graph with_times(std::string_view op, std::string_view name, const Graph& graph,
                  const ArrayView& times, bool of_sources, const Stream& stream) {
-  if (graph.tables().weights) {
-    throw std::invalid_argument(
-        message(op, "Expected a graph without weights, got one with them. Add the times first."));
-  }
+  if (spans_hosts(graph))
+    return timed_across_hosts(op, name, graph, Table::borrow(times), of_sources, stream);
+  require_no_weights(op, graph);
   const ValuesOf what = of_sources ? ValuesOf{op, name, "node", graph.num_sources()}
                                    : ValuesOf{op, name, "edge", graph.num_edges()};
   const Graph edges = edges_on_host(graph, stream);

@@ -4,10 +4,13 @@
 #include <limits>
 #include <stdexcept>
 
+#include "comm/hosts.h"
 #include "core/device.h"
 #include "core/message.h"
 #include "hopstore/error.h"
+#include "hopstore/hosts.h"
 #include "sample/internal.h"
+#include "table/internal.h"
 
 namespace hopstore {
 namespace {
@@ -54,9 +57,17 @@ void check_spec(const BatchSpec& spec) {
   }
 }
 
+std::optional<Communicator> hosts_of(const BatchSpec& spec) {
+  std::optional<Communicator> hosts = SamplerInternals::hosts_of(spec.sampler);
+  for (const auto* tables : {&spec.node_tables, &spec.edge_tables}) {
+    for (const TypedTable& typed : *tables) hosts = hosts ? hosts : hosts_of(typed.table);
+  }
+  return hosts;
+}
+
 bool needs_only_gpu(const BatchSpec& spec) {
   const auto readable = [](const TypedTable& typed) {
-    return typed.table.placement().gpu_can_read();
+    return typed.table.placement().gpu_can_read() && !spans_hosts(typed.table);
   };
   return spec.device.is_gpu() && spec.sampler.placement().gpu_can_read() &&
          std::ranges::all_of(spec.node_tables, readable) &&
@@ -84,6 +95,16 @@ std::int64_t DraftBatch::nbytes() const {
   return bytes;
 }
 
+bool DraftBatch::is_stale() const {
+  return std::ranges::any_of(all_rows, [](const Rows& rows) {
+    return spans_hosts(*rows.table) && rows.version != rows.table->version();
+  });
+}
+
+bool DraftBatch::Rows::must_read_again() const {
+  return version != table->version() && !spans_hosts(*table);
+}
+
 std::vector<Array> DraftBatch::id_lists() const {
   std::vector<Array> lists;
   lists.reserve(batch.sample.nodes.size() + batch.sample.edges.size());
@@ -98,6 +119,11 @@ void DraftBatch::hand_over(const Rows& rows, Array values) {
 
 Batch make_batch(const BatchSpec& spec, const Seeds& seeds, std::uint64_t seed,
                  const Stream& stream) {
+  if (const auto hosts = hosts_of(spec); hosts && !is_across_hosts()) {
+    return made_across_hosts(*hosts, kLoader, [&](const Communicator& /*comm*/) {
+      return make_batch(spec, seeds, seed, stream);
+    });
+  }
   check_spec(spec);
   if (device_of_call(kLoader, {spec.device, seeds.nodes.device}) != spec.device) {
     throw std::invalid_argument(message(kLoader,

@@ -14,6 +14,9 @@ namespace hopstore {
 /// the sampler.
 void check_spec(const BatchSpec& spec);
 
+/// The communicator of a graph or table that is sharded across hosts, if there is one.
+[[nodiscard]] std::optional<Communicator> hosts_of(const BatchSpec& spec);
+
 /// Whether making a batch leaves the CPU no hop to sample and nothing to gather.
 [[nodiscard]] bool needs_only_gpu(const BatchSpec& spec);
 
@@ -31,7 +34,10 @@ class DraftBatch {
 
   [[nodiscard]] std::int64_t nbytes() const;
 
-  /// Reads again the rows of each table that was scattered to since, and gives up the batch.
+  /// Whether a table across hosts was scattered to since. Only a new draft can mend that.
+  [[nodiscard]] bool is_stale() const;
+
+  /// Reads again the rows of each other table that was scattered to since, and gives up the batch.
   [[nodiscard]] virtual Batch finish(const Stream& stream) = 0;
 
  protected:
@@ -43,6 +49,8 @@ class DraftBatch {
     std::size_t ids = 0;  ///< Which of `id_lists`.
     std::uint64_t version = 0;
     Array values = {};
+
+    [[nodiscard]] bool must_read_again() const;
   };
 
   /// Adds the time for which it lives to a total.

@@ -17,7 +17,7 @@ class CpuDraft : public DraftBatch {
 
   Batch finish(const Stream& /*stream*/) override {
     for (Rows& rows : all_rows) {
-      if (rows.version != rows.table->version()) gather(rows);
+      if (rows.must_read_again()) gather(rows);
       hand_over(rows, std::move(rows.values));
     }
     return std::move(batch);

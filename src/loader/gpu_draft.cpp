@@ -6,6 +6,7 @@
 #include "memory/staging.h"
 #include "sample/internal.h"
 #include "table/internal.h"
+#include "table/remote_access.h"
 
 namespace hopstore {
 namespace {
@@ -28,7 +29,7 @@ class GpuDraft : public DraftBatch {
                    [&](const Array& array, bool /*is_edge_ids*/) { queue.adopt(array); });
     for (const Rows& rows : all_rows) queue.adopt(rows.values);
     for (Rows& rows : all_rows) {
-      if (rows.version != rows.table->version()) gather(queue, rows);
+      if (rows.must_read_again()) gather(queue, rows);
       hand_over(rows, output_of(queue, rows));
     }
     for_each_array(batch.sample, [&](Array& array, bool is_edge_ids) {
@@ -65,7 +66,7 @@ class GpuDraft : public DraftBatch {
     const Shape shape = shape_of_rows(table, on_gpu_[rows.ids].size());
     rows.version = table.version();
     rows.values = {};  // So that the pool can hand the same buffer back.
-    if (table.placement().gpu_can_read()) {
+    if (table.placement().gpu_can_read() && !spans_hosts(table)) {
       const Timer timer(batch.gather_seconds);
       rows.values = queue.scratch(shape, table.dtype());
       gather_checked(queue, table, on_gpu_[rows.ids], rows.values);
@@ -75,6 +76,10 @@ class GpuDraft : public DraftBatch {
       const Timer timer(batch.gather_seconds);
       Array& ids = on_host_[rows.ids];
       if (ids.ndim() == 0) ids = queue.download(on_gpu_[rows.ids], true);
+      if (table.placement().device.is_gpu()) {
+        rows.values = queue.scratch(shape, table.dtype());
+        return gather_remote(kOp, table, ids.values<const std::int64_t>(), rows.values, {queue.stream()});
+      }
       rows.values = allocate_pinned(kOp, shape, table.dtype());
       gather_checked(table, ids.values<const std::int64_t>(), rows.values);
     }

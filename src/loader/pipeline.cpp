@@ -3,20 +3,19 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <condition_variable>
-#include <deque>
 #include <exception>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
 
+#include "comm/hosts.h"
 #include "core/machine.h"
 #include "core/message.h"
 #include "core/parallel.h"
 #include "hopstore/loader.h"
 #include "hopstore/threads.h"
-#include "loader/batch.h"
+#include "loader/desk.h"
+#include "loader/rounds.h"
 #include "sample/internal.h"
 
 namespace hopstore {
@@ -31,6 +30,7 @@ constexpr int kMaxDefaultThreads = 16;
 constexpr int kGpuThreads = 2;
 
 int default_threads(const BatchSpec& spec) {
+  if (hosts_of(spec)) return 1;
   return needs_only_gpu(spec) ? kGpuThreads : std::min(num_threads(), kMaxDefaultThreads);
 }
 
@@ -57,23 +57,15 @@ std::vector<cpu_set_t> core_sets(const std::vector<std::vector<int>>& lists) {
 }  // namespace
 
 struct Pipeline::State {
-  struct Slot {
-    CheckedSeeds seeds;
-    std::uint64_t seed = 0;
-    bool done = false;
-    std::unique_ptr<DraftBatch> batch = nullptr;
-    std::exception_ptr error = nullptr;
-  };
-
   State(BatchSpec batch_spec, const PipelineOptions& options)
-      : spec(std::move(batch_spec)),
+      : desk(std::make_shared<Desk>(std::move(batch_spec))),
         max_threads(options.threads > 0 ? options.threads : default_threads(spec)),
         depth(options.depth > 0 ? options.depth : max_threads + 2),
         cores(core_sets(options.cores)) {}
 
   void add_thread() {
     threads.reserve(max_threads);
-    void* stream = spec.device.is_gpu() ? streams.emplace_back(kOp, spec.device).handle() : nullptr;
+    void* stream = spec.device.is_gpu() ? desk->streams.emplace_back(kOp, spec.device).handle() : nullptr;
     threads.push_back(start_thread("hopstore-loader", [this, stream] { serve(stream); }));
     if (cores.empty()) return;
     const cpu_set_t& set = cores[(threads.size() - 1) % cores.size()];
@@ -83,12 +75,12 @@ struct Pipeline::State {
 
   void serve(void* stream) {
     // Whole batches side by side need no hand-overs between threads.
-    const SerialScope scope(&stopping);
-    std::unique_lock lock(mutex);
+    const SerialScope scope(&desk->stopping);
+    std::unique_lock lock(desk->mutex);
     while (true) {
-      work.wait(lock, [&] { return stopping || started < std::ssize(slots); });
-      if (stopping) return;
-      Slot& slot = slots[started++];  // A deque keeps references while its ends change.
+      desk->work.wait(lock, [&] { return desk->stopping || desk->num_waiting() > 0; });
+      if (desk->stopping) return;
+      Desk::Slot& slot = *desk->take();  // The desk keeps it until this thread has ended.
       lock.unlock();
       try {
         if (spec.device.is_gpu()) gpu::bind_thread(kOp, spec.device);
@@ -98,39 +90,56 @@ struct Pipeline::State {
         slot.error = std::current_exception();
       }
       lock.lock();
-      if (slot.batch) largest_batch = std::max(largest_batch, slot.batch->nbytes());
-      slot.done = true;
-      finished.notify_one();
+      desk->put_back(slot);
     }
   }
 
-  const BatchSpec spec;
+  /// Whether `next` need not wait. It has a stale batch made again.
+  [[nodiscard]] bool is_ready() const {
+    Desk::Slot& slot = *desk->slots.front();
+    if (slot.is_done && slot.batch && slot.batch->is_stale()) {
+      slot = {std::move(slot.seeds), slot.seed};
+      desk->work.notify_one();
+    }
+    return slot.is_done || desk->failure;
+  }
+
+  const std::shared_ptr<Desk> desk;
+  const BatchSpec& spec = desk->spec;
+  const std::optional<Communicator> hosts = hosts_of(spec);
   const std::int64_t max_threads;
   const std::int64_t depth;
   const std::vector<cpu_set_t> cores;
   const std::int64_t byte_budget = byte_budget_of(spec.device);
   const pid_t process = getpid();
   std::vector<std::thread> threads;
-  std::deque<gpu::OwnStream> streams;  // They outlive the slots, whose scratch is freed on them.
-
-  std::mutex mutex;
-  std::condition_variable work;
-  std::condition_variable finished;
-  std::deque<Slot> slots;    // Oldest first.
-  std::int64_t started = 0;  // How many of them a thread has taken.
-  std::int64_t largest_batch = 0;
-  std::atomic<bool> stopping{false};
 };
 
 Pipeline::Pipeline(BatchSpec spec, const PipelineOptions& options) {
-  if (options.threads < 0 || options.threads > 1024 || options.depth < 0) {
-    throw std::invalid_argument(message(kOp, "Expected 0 to 1024 threads and a depth of 0 or ",
-                                        "more, got ", options.threads, " and ", options.depth,
-                                        "."));
+  const auto open = [&] {
+    if (options.threads < 0 || options.threads > 1024 || options.depth < 0) {
+      throw std::invalid_argument(message(kOp, "Expected 0 to 1024 threads and a depth of 0 or ",
+                                          "more, got ", options.threads, " and ", options.depth,
+                                          "."));
+    }
+    if (spec.device.is_gpu()) gpu::require(kOp, spec.device);
+    check_spec(spec);
+    state_ = std::make_unique<State>(std::move(spec), options);
+  };
+  const std::optional<Communicator> hosts = hosts_of(spec);
+  if (!hosts) {
+    open();
+    return;
   }
-  if (spec.device.is_gpu()) gpu::require(kOp, spec.device);
-  check_spec(spec);
-  state_ = std::make_unique<State>(std::move(spec), options);
+  try {
+    across_hosts(*hosts, kOp, [&](const Communicator& comm) {
+      open();
+      start_rounds(comm, state_->desk);
+    });
+  } catch (...) {
+    if (state_) stop();
+    throw;
+  }
 }
 
 Pipeline::~Pipeline() {
@@ -144,15 +153,17 @@ Pipeline::~Pipeline() {
 void Pipeline::stop() {
   State& s = *state_;
   if (s.process != getpid()) return;
+  Desk& desk = *s.desk;
   {
-    const std::scoped_lock lock(s.mutex);
-    s.stopping = true;
+    const std::scoped_lock lock(desk.mutex);
+    desk.stopping = true;
   }
-  s.work.notify_all();
+  desk.work.notify_all();
   for (std::thread& thread : s.threads) thread.join();
   s.threads.clear();
-  s.slots.clear();
-  s.streams.clear();
+  const std::scoped_lock lock(desk.mutex);
+  desk.slots.clear();
+  if (!s.hosts) desk.streams.clear();
 }
 
 Pipeline::State& Pipeline::state() const {
@@ -165,46 +176,61 @@ Pipeline::State& Pipeline::state() const {
 
 void Pipeline::submit(const Seeds& seeds, std::uint64_t seed) {
   State& s = state();
-  if (s.stopping)
+  Desk& desk = *s.desk;
+  if (desk.stopping)
     throw std::logic_error(message(kOp, "Expected a running pipeline, got a stopped one."));
-  CheckedSeeds checked = SamplerInternals::check(kOp, s.spec.sampler, seeds);
-  if (std::ssize(s.threads) < std::min(s.max_threads, pending() + 1)) s.add_thread();
+  auto slot = std::make_shared<Desk::Slot>();
+  slot->seeds = SamplerInternals::check(kOp, s.spec.sampler, seeds);
+  slot->seed = seed;
+  if (!s.hosts && std::ssize(s.threads) < std::min(s.max_threads, pending() + 1)) s.add_thread();
   {
-    const std::scoped_lock lock(s.mutex);
-    s.slots.push_back({std::move(checked), seed});
+    const std::scoped_lock lock(desk.mutex);
+    desk.slots.push_back(std::move(slot));
   }
-  s.work.notify_one();
+  desk.work.notify_one();
+}
+
+bool Pipeline::spans_hosts() const {
+  return state_->hosts.has_value();
+}
+
+Traffic Pipeline::traffic() const {
+  Desk& desk = *state().desk;
+  const std::scoped_lock lock(desk.mutex);
+  return desk.traffic;
 }
 
 std::int64_t Pipeline::pending() const {
-  return std::ssize(state().slots);  // Only the consumer changes it.
+  return std::ssize(state().desk->slots);  // Only the consumer changes it.
 }
 
 bool Pipeline::full() const {
-  State& s = state();
-  const std::scoped_lock lock(s.mutex);
+  const State& s = state();
+  const std::scoped_lock lock(s.desk->mutex);
   // Until a batch has shown how large they are, only two are made.
-  const std::int64_t fit = s.largest_batch > 0 ? s.byte_budget / s.largest_batch : 2;
+  const std::int64_t largest = s.desk->largest_batch;
+  const std::int64_t fit = largest > 0 ? s.byte_budget / largest : 2;
   return pending() >= std::clamp<std::int64_t>(fit, 1, s.depth);
 }
 
 bool Pipeline::wait(std::chrono::nanoseconds timeout) const {
-  State& s = state();
-  if (s.slots.empty()) return false;
-  std::unique_lock lock(s.mutex);
-  return s.finished.wait_for(lock, timeout, [&] { return s.slots.front().done; });
+  const State& s = state();
+  if (pending() == 0) return false;
+  std::unique_lock lock(s.desk->mutex);
+  return s.desk->finished.wait_for(lock, timeout, [&] { return s.is_ready(); });
 }
 
 Batch Pipeline::next(const Stream& stream) {
-  State& s = state();
-  if (s.slots.empty()) {
+  const State& s = state();
+  Desk& desk = *s.desk;
+  if (pending() == 0) {
     throw std::logic_error(message(kOp, "Expected a pending batch, got none. Submit one first."));
   }
-  std::unique_lock lock(s.mutex);
-  s.finished.wait(lock, [&] { return s.slots.front().done; });
-  State::Slot slot = std::move(s.slots.front());
-  s.slots.pop_front();
-  --s.started;
+  std::unique_lock lock(desk.mutex);
+  desk.finished.wait(lock, [&] { return s.is_ready(); });
+  if (!desk.slots.front()->is_done) std::rethrow_exception(desk.failure);
+  const Desk::Slot slot = std::move(*desk.slots.front());
+  desk.slots.pop_front();
   lock.unlock();
   if (!slot.batch) std::rethrow_exception(slot.error);
   return slot.batch->finish(stream);

@@ -6,6 +6,7 @@
 #include "core/parallel.h"
 #include "hopstore/buffer_pool.h"
 #include "memory/budget.h"
+#include "sample/asking.h"
 
 namespace hopstore {
 namespace {
@@ -16,9 +17,12 @@ constexpr std::int64_t kBytesPerEdge = 32;
 
 }  // namespace
 
+void require_room_for_hop(std::int64_t edges) {
+  if (edges > kLargeHop) require_memory(kOp, kBytesPerEdge * edges, "Ask for less at a time.");
+}
+
 cpu::HopOutput CpuSampler::Edges::add_hop(std::int64_t count, bool last) {
-  // A hop allocates its arrays before it touches one, so each might fit and all of them not.
-  if (count > kLargeHop) require_memory(kOp, kBytesPerEdge * count, "Ask for less at a time.");
+  require_room_for_hop(count);
   result_.per_hop.push_back(count);
   if (last) return allocate_result(count);
   total_ += count;
@@ -79,13 +83,24 @@ void CpuSampler::expand(const HopStep& step) {
                                begin,
                                trees != nullptr ? trees + begin : nullptr,
                                step.tree_times};
+  cpu::Relabeller& sources = nodes_[step.type.src_type].found;
+  if (const Graph* graph = step.type.across_hosts) {
+    const Answers answers = Answers::picks(*graph, step, frontier);
+    const std::int64_t count = answers.num_edges();
+    const cpu::HopOutput out = edges_[step.index].add_hop(count, step.is_last_hop);
+    if (count == 0) return;
+    answers.write(out, begin);
+    sources.start({out.src, out.src + count}, {out.dst, &targets.found});
+    sources.advance(count);
+    return sources.finish();
+  }
   std::visit(
       [&](const auto& picker) {
         const cpu::Hop hop(step.type.graph, picker, frontier);
         hop.run(edges_[step.index].add_hop(hop.num_edges(), step.is_last_hop),
-                nodes_[step.type.src_type].found, targets.found);
+                sources, targets.found);
       },
-      step.picker);
+      step.picker());
 }
 
 void CpuSampler::advance() {

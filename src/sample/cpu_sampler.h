@@ -8,6 +8,10 @@
 
 namespace hopstore {
 
+/// A hop allocates its arrays before it touches one, so each might fit and all of them not.
+/// @throws OutOfMemory if those of so many edges do not.
+void require_room_for_hop(std::int64_t edges);
+
 /// A batch that grows on the CPU, as the hop driver directs.
 class CpuSampler {
  public:

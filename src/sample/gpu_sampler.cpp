@@ -55,7 +55,7 @@ void GpuSampler::plant_trees() {
 }
 
 void GpuSampler::expand(const HopStep& step) {
-  std::visit([&](const auto& picker) { expand_with(step, picker); }, step.picker);
+  std::visit([&](const auto& picker) { expand_with(step, picker); }, step.picker());
 }
 
 template <typename Picker>

@@ -1,8 +1,10 @@
 #include "sample/hops.h"
 
 #include "core/random.h"
+#include "hopstore/buffer_pool.h"
 #include "kernels/cpu/subgraph.h"
 #include "kernels/cuda/subgraph.h"
+#include "sample/asking.h"
 #include "sample/cpu_sampler.h"
 #include "sample/gpu_sampler.h"
 
@@ -12,18 +14,23 @@ namespace {
 HopStep step_of(const HopPlan& plan, std::size_t hop, std::size_t index) {
   const SamplerOptions& options = plan.options;
   const EdgeTypeInput& type = plan.edge_types[index];
-  const std::int64_t* times = type.graph.times != nullptr ? plan.trees.times : nullptr;
+  const bool has_times = type.across_hosts != nullptr ? type.across_hosts->tables().times.has_value()
+ : type.graph.times != nullptr;
+  const std::int64_t* times = has_times ? plan.trees.times : nullptr;
   const UniformPicker uniform{type.fanouts[hop], options.replace,
                               RandomStream(plan.seed).child(hop).child(index),
                               times != nullptr && options.strategy == TimeStrategy::kLast};
-  HopStep step{index, type, uniform, times, hop + 1 == options.num_hops};
-  if (options.weighted && type.graph.weights.aliases != nullptr && uniform.fanout > 0) {
-    step.picker = WeightedPicker{uniform.fanout, uniform.replace, uniform.stream,
-                                 type.graph.weights, type.holes};
-  } else if (type.holes.size > 0) {
-    step.picker = SkippingPicker{uniform, type.holes};
-  }
-  return step;
+  return {index, type, {uniform, options.weighted}, times, hop + 1 == options.num_hops};
+}
+
+SampledEdges induce_across_hosts(const Graph& graph, const InduceInput& in) {
+  const Answers answers = Answers::induced(graph, in);
+  SampledEdges edges{allocate("sample", {2, answers.num_edges()}, DType::kInt64),
+                     allocate("sample", {answers.num_edges()}, DType::kInt64),
+                     {}};
+  const subgraph::Columns columns(edges);
+  answers.write({columns.src, columns.dst, columns.ids}, 0);
+  return edges;
 }
 
 template <typename Backend>
@@ -47,8 +54,10 @@ void reshape_by(const Subgraphs& subgraphs, TypedSample& sample, const HopPlan& 
   };
   for (std::size_t index = 0; plan.options.induced && index < plan.edge_types.size(); ++index) {
     const EdgeTypeInput& type = plan.edge_types[index];
-    replace(index, subgraphs.induce({type.graph, type.holes, sample.nodes[type.src_type].ids,
-                                     sample.nodes[type.dst_type].ids}));
+    const InduceInput in{type.graph, type.holes, sample.nodes[type.src_type].ids,
+                         sample.nodes[type.dst_type].ids};
+    replace(index, type.across_hosts != nullptr ? induce_across_hosts(*type.across_hosts, in)
+                                                : subgraphs.induce(in));
   }
   for (const auto& [index, reverse, mutual] : plan.options.mirrors) {
     const EdgeTypeInput& type = plan.edge_types[index];

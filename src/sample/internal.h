@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "hopstore/comm.h"
 #include "hopstore/sampler.h"
 #include "memory/gpu_queue.h"
 #include "sample/start.h"
@@ -47,6 +50,15 @@ struct SamplerInternals {
   /// On the queue's GPU, which can read the graphs, with the result there wherever the seeds are.
   [[nodiscard]] static TypedSample on_gpu(gpu::Queue& queue, const Sampler& sampler,
                                           const Seeds& seeds, std::uint64_t seed);
+
+  /// Those of a batch that has none.
+  [[nodiscard]] static CheckedSeeds no_seeds(const Sampler& sampler);
+
+  /// The communicator of a graph that is sharded across hosts, if there is one.
+  [[nodiscard]] static const std::optional<Communicator>& hosts_of(const Sampler& sampler);
+
+  /// Spells out all that decides which exchanges a sample takes, and so must agree between ranks.
+  [[nodiscard]] static const std::string& exchanges_of(const Sampler& sampler);
 
   /// Whether the edge ids of a type may be -1, after `mirrors`.
   [[nodiscard]] static bool loses_edge_ids(const Sampler& sampler, std::size_t edge_type);

@@ -78,9 +78,11 @@ void LinkSeeder::find_holes(Start& start, std::span<const std::int64_t> src,
     const auto add = [&](std::int64_t /*pair*/, std::int64_t position) {
       positions.push_back(position);
     };
-    const HostGraph graph(type.graph);
-    if (type.forward) PairSet(src, dst).find_in(graph, add);
-    if (type.reversed) PairSet(dst, src).find_in(graph, add);
+    const auto find = [&](const PairSet& pairs) {
+      pairs.find_in(Lists(type.graph, pairs.destinations()), add);
+    };
+    if (type.forward) find(PairSet(src, dst));
+    if (type.reversed) find(PairSet(dst, src));
     std::ranges::sort(positions);
     positions.erase(std::ranges::unique(positions).begin(), positions.end());
     if (!positions.empty()) start.holes[type.edge_type] = as_array(positions);

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "comm/hosts.h"
+#include "comm/internal.h"
 #include "core/message.h"
 #include "graph/internal.h"
+#include "hopstore/hosts.h"
 #include "sample/pair_set.h"
 
 namespace hopstore {
@@ -74,10 +78,36 @@ NegativeSampler::NegativeSampler(std::string_view op, const LinkOptions& options
                                           " and ", graph.num_nodes(), "."));
     }
     avoided_.push_back(edges_on_host(graph, stream));
+    if (!hosts_) hosts_ = hosts_of(graph);
   }
 }
 
 void NegativeSampler::draw(const Pairs& pairs, RandomStream random) const {
+  if (!hosts_) return draw_all(pairs, random);
+  across_hosts(*hosts_, "sample", [&](const Communicator& /*comm*/) {
+    draw_all(pairs, random);
+    while (vote(false)) {
+      for (const Graph& graph : avoided_) static_cast<void>(Lists(graph, {}));
+    }
+  });
+}
+
+bool NegativeSampler::vote(bool wants) const {
+  if (!hosts_) return wants;
+  return made_across_hosts(*hosts_, "sample", [&](const Communicator& comm) {
+    return std::ranges::max(gather_values(comm, "sample negatives", static_cast<char>(wants))) != 0;
+  });
+}
+
+std::vector<Lists> NegativeSampler::lists_of(std::span<const std::int64_t> nodes) const {
+  static_cast<void>(vote(true));
+  std::vector<Lists> all;
+  all.reserve(avoided_.size());
+  for (const Graph& graph : avoided_) all.emplace_back(graph, nodes);
+  return all;
+}
+
+void NegativeSampler::draw_all(const Pairs& pairs, RandomStream random) const {
   std::vector<Wish> wishes;
   for (std::int64_t i = 0; i < std::ssize(pairs.dst); ++i) {
     const std::int64_t* time = pairs.times.empty() ? nullptr : &pairs.times[i];
@@ -100,8 +130,11 @@ void NegativeSampler::draw(const Pairs& pairs, RandomStream random) const {
     budget -= keep_real(pairs, wishes);
   }
   if (wishes.empty()) return;
-  is_binary_ ? draw_free_pairs(pairs, std::move(wishes))
-             : draw_free_destinations(pairs, std::move(wishes));
+  std::vector<std::int64_t> nodes(hosts_ ? avoided_[0].num_nodes() : 0);
+  std::iota(nodes.begin(), nodes.end(), 0);
+  const std::vector<Lists> all = lists_of(nodes);
+  is_binary_ ? draw_free_pairs(pairs, std::move(wishes), all)
+             : draw_free_destinations(pairs, std::move(wishes), all);
 }
 
 std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& wishes) const {
@@ -115,8 +148,8 @@ std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& w
   const PairSet drawn(src, dst);
   std::vector<bool> is_real(drawn.size());
   std::int64_t work = kWorkPerTry * std::ssize(wishes);
-  for (const Graph& graph : avoided_) {
-    work += drawn.find_in(HostGraph(graph),
+  for (const Lists& lists : lists_of(drawn.destinations())) {
+    work += drawn.find_in(lists,
                           [&](std::int64_t pair, std::int64_t) { is_real[pair] = true; });
   }
   std::erase_if(wishes, [&](const Wish& wish) {
@@ -125,12 +158,11 @@ std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& w
   return work;
 }
 
-std::vector<std::int64_t> NegativeSampler::taken_sources(std::int64_t node,
+std::vector<std::int64_t> NegativeSampler::taken_sources(const std::vector<Lists>& all, std::int64_t node,
                                                          std::int64_t limit) const {
   std::vector<std::int64_t> ranks;
-  for (const Graph& graph : avoided_) {
-    const HostGraph lists(graph);
-    lists.for_each_source(lists.edges_of(node), [&](std::int64_t, std::int64_t source) {
+  for (const Lists& lists : all) {
+    lists.for_each_edge(node, [&](std::int64_t, std::int64_t source) {
       if (sources_.rank(source) < limit) ranks.push_back(sources_.rank(source));
     });
   }
@@ -139,13 +171,13 @@ std::vector<std::int64_t> NegativeSampler::taken_sources(std::int64_t node,
   return ranks;
 }
 
-void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes) const {
+void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const {
   const auto limits = [](const Wish& wish) { return std::pair(wish.sources, wish.destinations); };
   std::ranges::stable_sort(wishes, {}, limits);
   for (auto wish = wishes.begin(); wish != wishes.end();) {
     const auto group = limits(*wish);
     const auto free_sources = [&](std::int64_t node) {
-      return FreeItems(sources_.masses(), group.first, taken_sources(node, group.first));
+      return FreeItems(sources_.masses(), group.first, taken_sources(all, node, group.first));
     };
     std::vector<std::int64_t> nodes;
     std::vector<double> masses;
@@ -167,7 +199,7 @@ void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wish
   }
 }
 
-void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes) const {
+void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const {
   std::map<std::int64_t, std::vector<std::int64_t>> taken;  // Each source's ranks.
   constexpr std::int64_t kFilterMask = (1 << 16) - 1;
   std::vector<bool> filter(kFilterMask + 1);  // Spares most edges the search.
@@ -177,10 +209,9 @@ void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wis
     filter[pairs.src[wish.index] & kFilterMask] = true;
     most = std::max(most, wish.destinations);
   }
-  const std::vector<HostGraph> graphs(avoided_.begin(), avoided_.end());
   for (std::int64_t rank = 0; rank < most; ++rank) {
-    for (const HostGraph& graph : graphs) {
-      graph.for_each_source(graph.edges_of(destinations_.node(rank)),
+    for (const Lists& lists : all) {
+      lists.for_each_edge(destinations_.node(rank),
                             [&](std::int64_t, std::int64_t source) {
                               if (!filter[source & kFilterMask]) return;
                               const auto found = taken.find(source);

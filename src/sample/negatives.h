@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "core/random.h"
+#include "hopstore/comm.h"
 #include "hopstore/sampler.h"
+#include "sample/lists.h"
 #include "sample/node_pool.h"
 
 namespace hopstore {
@@ -39,20 +41,30 @@ class NegativeSampler {
     RandomStream random;
   };
 
+  void draw_all(const Pairs& pairs, RandomStream random) const;
+
+  /// Across hosts a rank that has finished must go on answering, so all vote before they fetch.
+  /// Returns whether any rank `wants` lists.
+  [[nodiscard]] bool vote(bool wants) const;
+
+  /// The avoided graphs' lists of these nodes, after a vote.
+  [[nodiscard]] std::vector<Lists> lists_of(std::span<const std::int64_t> nodes) const;
+
   /// Drops the wishes whose pairs are no avoided edges, and returns the work that this took.
   std::int64_t keep_real(const Pairs& pairs, std::vector<Wish>& wishes) const;
 
-  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes) const;
-  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes) const;
+  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const;
+  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const;
 
   /// The sorted, distinct ranks below `limit` of the avoided sources of `node`.
-  [[nodiscard]] std::vector<std::int64_t> taken_sources(std::int64_t node,
+  [[nodiscard]] std::vector<std::int64_t> taken_sources(const std::vector<Lists>& all, std::int64_t node,
                                                         std::int64_t limit) const;
 
   bool is_binary_;
   NodePool sources_;
   NodePool destinations_;
   std::vector<Graph> avoided_;
+  std::optional<Communicator> hosts_;  // If any of those is across hosts.
 };
 
 }  // namespace hopstore

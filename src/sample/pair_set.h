@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/host_graph.h"
+#include "sample/lists.h"
 
 namespace hopstore {
 
@@ -27,22 +27,29 @@ class PairSet {
     return std::ranges::lower_bound(pairs_, std::pair(dst, src)) - pairs_.begin();
   }
 
+  /// Sorted and distinct: the nodes whose lists `find_in` reads.
+  [[nodiscard]] std::vector<std::int64_t> destinations() const {
+    std::vector<std::int64_t> nodes;
+    for (const auto& [node, source] : pairs_) {
+      if (nodes.empty() || nodes.back() != node) nodes.push_back(node);
+    }
+    return nodes;
+  }
+
   /// Calls `visit(number, position)` for each edge that is one of the pairs, by rising position.
   /// Returns how many edges it has read.
   template <typename Visit>
-  std::int64_t find_in(const HostGraph& graph, const Visit& visit) const {
+  std::int64_t find_in(const Lists& lists, const Visit& visit) const {
     std::int64_t read = 0;
     for (auto begin = pairs_.begin(), end = begin; begin != pairs_.end(); begin = end) {
       const std::int64_t node = begin->first;
       std::uint64_t filter = 0;  // Spares most sources the search.
       for (; end != pairs_.end() && end->first == node; ++end) filter |= 1ULL << (end->second % 64);
-      const EdgeRange edges = graph.edges_of(node);
-      graph.for_each_source(edges, [&](std::int64_t position, std::int64_t source) {
+      read += lists.for_each_edge(node, [&](std::int64_t position, std::int64_t source) {
         if (((filter >> (source & 63)) & 1) == 0) return;
         const auto found = std::lower_bound(begin, end, std::pair(node, source));
         if (found != end && found->second == source) visit(found - pairs_.begin(), position);
       });
-      read += edges.degree;
     }
     return read;
   }

@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "comm/hosts.h"
 #include "core/device.h"
 #include "core/message.h"
 #include "graph/internal.h"
+#include "graph/spread.h"
 #include "graph/values.h"
 #include "hopstore/buffer_pool.h"
+#include "hopstore/hosts.h"
 #include "sample/hops.h"
 #include "sample/internal.h"
 #include "sample/sampler_state.h"
@@ -83,7 +86,9 @@ HopPlan plan_of(const SamplerState& state, const Start& start, std::uint64_t see
     plan.node_types.push_back({state.num_nodes[i], start.seeds[i]});
   for (std::size_t i = 0; i < state.edge_types.size(); ++i) {
     const EdgeType& type = state.edge_types[i];
-    plan.edge_types.push_back({view_of(type.graph), type.src_type, type.dst_type, type.fanouts});
+    const Graph* spread = spans_hosts(type.graph) ? &type.graph : nullptr;
+    plan.edge_types.push_back({spread != nullptr ? GraphView{} : view_of(type.graph), type.src_type,
+                               type.dst_type, type.fanouts, {}, spread});
     if (i >= start.holes.size()) continue;
     if (const std::optional<Array>& holes = start.holes[i])
       plan.edge_types[i].holes = {gpu::first(*holes), holes->size()};
@@ -160,6 +165,10 @@ TypedSample SamplerInternals::on_gpu(gpu::Queue& queue, const Sampler& sampler, 
 }
 
 TypedSample Sampler::sample(const Seeds& seeds, std::uint64_t seed, const Stream& stream) const {
+  if (state_->hosts && !is_across_hosts()) {
+    return made_across_hosts(*state_->hosts, kOp,
+                             [&](const Communicator& /*comm*/) { return sample(seeds, seed, stream); });
+  }
   const Device home = seeds.nodes.device;
   const Device device = device_of_call(kOp, {placement().device, home});
   if (!device.is_gpu() || !placement().gpu_can_read()) {
@@ -172,6 +181,11 @@ TypedSample Sampler::sample(const Seeds& seeds, std::uint64_t seed, const Stream
 
 Sample sample_neighbors(const Graph& graph, const ArrayView& seeds, const SampleOptions& options,
                         const Stream& stream) {
+  if (const auto hosts = hosts_of(graph); hosts && !is_across_hosts()) {
+    return made_across_hosts(*hosts, kOp, [&](const Communicator& /*comm*/) {
+      return sample_neighbors(graph, seeds, options, stream);
+    });
+  }
   const auto require = [](bool holds, const auto&... parts) {
     if (!holds) throw std::invalid_argument(message(kOp, "Expected a graph ", parts...));
   };

@@ -7,8 +7,11 @@
 #include "core/device.h"
 #include "core/message.h"
 #include "graph/build.h"
+#include "hopstore/buffer_pool.h"
 #include "sample/internal.h"
 #include "sample/sampler_state.h"
+#include "table/internal.h"
+#include "table/spread.h"
 
 namespace hopstore {
 namespace {
@@ -58,6 +61,24 @@ Placement placement_of(std::string_view op, const std::vector<EdgeType>& types) 
   return all;
 }
 
+void note_hosts(SamplerState& state, const std::optional<LinkOptions>& links) {
+  const auto note = [&](std::string_view use, const Graph& graph) {
+    const auto& spread = TableInternals::spread(graph.indptr());
+    if (spread == nullptr) return;
+    if (!state.hosts) state.hosts = spread->comm;
+    state.exchanges.append(", ").append(use).append(spread->name);
+  };
+  state.exchanges = std::to_string(state.options.num_hops) + " hops";
+  for (const EdgeType& type : state.edge_types) note(state.options.induced ? "inducing " : "", type.graph);
+  if (!links) return;
+  for (const Graph& graph : links->avoided) {
+    if (links->negatives != Negatives::kNone) note("avoiding ", graph);
+  }
+  for (const auto* list : {&links->hidden, &links->hidden_reversed}) {
+    for (const std::size_t type : *list) note("hiding in ", state.edge_types[type].graph);
+  }
+}
+
 }  // namespace
 
 std::size_t checked_type(std::string_view op, std::string_view kind, std::size_t type,
@@ -92,6 +113,7 @@ Sampler SamplerInternals::make(std::string_view op, std::vector<std::int64_t> nu
   state.placement = placement_of(op, state.edge_types);
   if (options.links)
     state.links.emplace(op, *options.links, state.num_nodes, state.edge_types, stream);
+  note_hosts(state, options.links);
   return Sampler(std::make_shared<const SamplerState>(std::move(state)));
 }
 
@@ -109,6 +131,21 @@ const std::vector<EdgeType>& Sampler::edge_types() const {
 
 Placement Sampler::placement() const {
   return state_->placement;
+}
+
+CheckedSeeds SamplerInternals::no_seeds(const Sampler& sampler) {
+  const SamplerState& state = *sampler.state_;
+  const Array none = allocate("sample", {0}, DType::kInt64);
+  const auto given = [&](bool is_needed) { return is_needed ? std::optional(none) : std::nullopt; };
+  return {none, given(state.links.has_value()), given(state.options.strategy == TimeStrategy::kLast)};
+}
+
+const std::optional<Communicator>& SamplerInternals::hosts_of(const Sampler& sampler) {
+  return sampler.state_->hosts;
+}
+
+const std::string& SamplerInternals::exchanges_of(const Sampler& sampler) {
+  return sampler.state_->exchanges;
 }
 
 bool SamplerInternals::loses_edge_ids(const Sampler& sampler, std::size_t edge_type) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "hopstore/sampler.h"
@@ -15,6 +16,8 @@ struct SamplerState {
   SamplerOptions options;  ///< Without `links`, whose arrays were the caller's.
   Placement placement = {};
   std::optional<LinkSeeder> links = std::nullopt;
+  std::optional<Communicator> hosts = std::nullopt;  ///< If any graph is across hosts.
+  std::string exchanges = {};                        ///< See `SamplerInternals::exchanges_of`.
 };
 
 }  // namespace hopstore

@@ -5,6 +5,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "comm/hosts.h"
 #include "core/device.h"
 #include "core/message.h"
 #include "core/parallel.h"
@@ -17,6 +18,7 @@
 #include "table/ids.h"
 #include "table/internal.h"
 #include "table/peers.h"
+#include "table/remote_access.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -135,6 +137,49 @@ void scatter_on_gpu(const Table& table, const ArrayView& ids, const ArrayView& r
   queue.wait();
 }
 
+void require_output(const Table& table, const ArrayView& ids, const ArrayView& out) {
+  require_shape(kGather, "out", out, shape_of_rows(table, count_ids(kGather, "ids", ids)));
+  if (out.is_broadcast()) {
+    throw std::invalid_argument(message(kGather, "Expected out to have memory for each element, ",
+                                        "got strides ", describe(out.strides), "."));
+  }
+}
+
+/// Runs `step` with the checked ids, so that all ranks learn of a fault in one's arguments.
+template <typename Step>
+void with_ids_across_hosts(std::string_view op, const Table& table, const ArrayView& ids,
+                           const Stream& stream, const AccessOptions& options, const Step& step) {
+  across_hosts(TableInternals::spread(table)->comm, op, [&](const Communicator& /*comm*/) {
+    const Array checked = IdReader(op, "ids", on_host(op, ids, stream), options.skip_negative)
+                              .read_all(table.num_rows());
+    step(checked.values<const std::int64_t>());
+  });
+}
+
+Array gather_across_hosts(const Table& table, const ArrayView& ids, DType dtype,
+                          const Stream& stream) {
+  Array out;
+  with_ids_across_hosts(kGather, table, ids, stream, {}, [&](auto checked) {
+    const Shape shape = shape_of_rows(table, std::ssize(checked));
+    out = ids.device.is_gpu() ? gpu::Queue(kGather, ids.device, stream).output(shape, dtype)
+                              : allocate(kGather, shape, dtype);
+    gather_remote(kGather, table, checked, out, stream);
+  });
+  return out;
+}
+
+void gather_across_hosts(const Table& table, const ArrayView& ids, const ArrayView& out,
+                         const Stream& stream, const AccessOptions& options) {
+  with_ids_across_hosts(kGather, table, ids, stream, options, [&](auto checked) {
+    require_output(table, ids, out);
+    if (overlaps(table, out)) {
+      throw std::invalid_argument(message(kGather, "Expected out apart from a table that other ",
+                                          "ranks read meanwhile, got a view of it."));
+    }
+    gather_remote(kGather, table, checked, out, stream);
+  });
+}
+
 }  // namespace
 
 Array Table::gather(const ArrayView& ids, std::optional<DType> dtype, const Stream& stream) const {
@@ -142,6 +187,7 @@ Array Table::gather(const ArrayView& ids, std::optional<DType> dtype, const Stre
     return peer->gather(ids, dtype, stream);
   }
   const DType type = dtype.value_or(this->dtype());
+  if (spans_hosts(*this)) return gather_across_hosts(*this, ids, type, stream);
   const Device device = device_of_call(kGather, {placement().device, ids.device});
   if (!device.is_gpu()) return gather_on_cpu(*this, ids, type);
   if (!placement().gpu_can_read()) {
@@ -164,11 +210,8 @@ void Table::gather_into(const ArrayView& ids, const ArrayView& out, const Stream
   if (const auto peer = peer_view(kGather, *this, {ids.device, out.device})) {
     return peer->gather_into(ids, out, stream, options);
   }
-  require_shape(kGather, "out", out, shape_of_rows(*this, count_ids(kGather, "ids", ids)));
-  if (out.is_broadcast()) {
-    throw std::invalid_argument(message(kGather, "Expected out to have memory for each element, ",
-                                        "got strides ", describe(out.strides), "."));
-  }
+  if (spans_hosts(*this)) return gather_across_hosts(*this, ids, out, stream, options);
+  require_output(*this, ids, out);
   const Device device = device_of_call(kGather, {placement().device, ids.device, out.device});
   const bool direct = !overlaps(*this, out);
   if (!device.is_gpu() || !placement().gpu_can_read()) {
@@ -207,9 +250,16 @@ void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& s
     throw std::invalid_argument(
         message(kScatter, "Expected a writable table, got one that borrows a read-only array."));
   }
-  require_shape(kScatter, "rows", rows, shape_of_rows(*this, count_ids(kScatter, "ids", ids)));
-  const Device device = device_of_call(kScatter, {placement().device, ids.device, rows.device});
-  if (device.is_gpu() && placement().gpu_can_read()) {
+  const auto checked_device = [&] {
+    require_shape(kScatter, "rows", rows, shape_of_rows(*this, count_ids(kScatter, "ids", ids)));
+    return device_of_call(kScatter, {placement().device, ids.device, rows.device});
+  };
+  if (spans_hosts(*this)) {
+    with_ids_across_hosts(kScatter, *this, ids, stream, options, [&](auto checked) {
+      checked_device();
+      scatter_remote(kScatter, *this, checked, rows, stream, options);
+    });
+  } else if (const Device device = checked_device(); device.is_gpu() && placement().gpu_can_read()) {
     scatter_on_gpu(*this, ids, rows, device, stream, options);
   } else {
     scatter_on_cpu(*this, on_host(kScatter, ids, stream), on_host(kScatter, rows, stream), options);

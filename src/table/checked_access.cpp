@@ -5,6 +5,7 @@
 #include "kernels/cuda/move_rows.h"
 #include "table/internal.h"
 #include "table/on_disk.h"
+#include "table/remote_access.h"
 
 namespace hopstore {
 namespace {
@@ -27,6 +28,7 @@ void finish_work(std::string_view op, const Table& table, const Stream& stream) 
 }
 
 void gather_checked(const Table& table, std::span<const std::int64_t> ids, const ArrayView& out) {
+  if (spans_hosts(table)) return gather_remote("gather", table, ids, out, {});
   if (const auto disk = TableInternals::disk(table)) {
     return disk->rows.gather(table.parts()[0].rows, ids, out);
   }

@@ -14,6 +14,7 @@ namespace hopstore {
 
 struct OnDisk;
 struct PeerGroup;
+struct Spread;
 
 /// @throws std::invalid_argument if the shape has no dimension.
 void require_rows(std::string_view op, const Shape& shape);
@@ -38,7 +39,9 @@ void copy_rows(std::string_view op, const Table& table, std::int64_t first, cons
 
 [[nodiscard]] bool overlaps(const Table& table, const ArrayView& array);
 
-/// Whether no row of the table is in host memory.
+[[nodiscard]] bool spans_hosts(const Table& table);
+
+/// Whether all rows of the table are in a GPU's memory, and none on another host.
 [[nodiscard]] bool is_wholly_on_gpu(const Table& table);
 
 /// Waits for what is queued on the stream, which may read or write the table, if a GPU can do so.
@@ -71,6 +74,10 @@ struct TableInternals {
   /// Null unless the table is divided over a group of GPUs.
   [[nodiscard]] static const std::shared_ptr<PeerGroup>& group(const Table& table);
   [[nodiscard]] static Table with_group(const Table& table, std::shared_ptr<PeerGroup> group);
+
+  /// Null unless the table is sharded across hosts. Its parts are then this host's rows alone.
+  [[nodiscard]] static const std::shared_ptr<const Spread>& spread(const Table& table);
+  [[nodiscard]] static Table with_spread(Spread spread, Owners owners);
 
   /// The row map on the host, if there is one.
   [[nodiscard]] static std::optional<Array> row_map(std::string_view op, const Table& table);

@@ -12,6 +12,7 @@
 #include "table/ids.h"
 #include "table/internal.h"
 #include "table/peers.h"
+#include "table/remote_access.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -32,9 +33,7 @@ void gather_rows(std::string_view op, const Table& table, const std::optional<Ar
   if (!order && table.is_flat() && !by_host && !TableInternals::disk(table)) {
     return transfer(op, table.whole().rows(first, first + count), target, stream);
   }
-  const std::int64_t step = rows_per_stage(target);
-  for (std::int64_t begin = 0; begin < count; begin += step) {
-    const std::int64_t end = std::min(begin + step, count);
+  const auto copy = [&](std::int64_t begin, std::int64_t end) {
     const Array ids = order ? Array(order->rows(first + begin, first + end), nullptr)
                             : allocate(op, {end - begin}, DType::kInt64);
     if (!order) {
@@ -46,7 +45,11 @@ void gather_rows(std::string_view op, const Table& table, const std::optional<Ar
     } else {
       table.gather_into(ids, target.rows(begin, end), stream);
     }
-  }
+  };
+  const std::int64_t step = rows_per_stage(target);
+  if (const auto& spread = TableInternals::spread(table))
+    return in_equal_steps(op, spread->comm, count, step, copy);
+  for (std::int64_t begin = 0; begin < count; begin += step) copy(begin, std::min(begin + step, count));
 }
 
 struct Ranking {

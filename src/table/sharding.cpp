@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "comm/hosts.h"
 #include "comm/internal.h"
 #include "core/message.h"
 #include "core/portable.h"
@@ -12,6 +13,7 @@
 #include "memory/shared_file.h"
 #include "memory/shared_gpu.h"
 #include "table/internal.h"
+#include "table/spread.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -24,8 +26,7 @@ Offsets page_offsets(const Offsets& rows, std::int64_t row_bytes, std::int64_t p
                      std::int64_t size) {
   Offsets bytes;
   for (const std::int64_t row : rows)
-    bytes.push_back(std::min(round_up(row * row_bytes, page), size));
-  bytes.back() = size;
+    bytes.push_back(row == rows.back() ? size : std::min(round_up(row * row_bytes, page), size));
   return bytes;
 }
 
@@ -33,9 +34,10 @@ std::shared_ptr<Region> share_host_memory(std::string_view op, const Communicato
                                           const Offsets& rows, std::int64_t row_bytes,
                                           bool pinned) {
   const std::int64_t bytes = rows.back() * row_bytes;
-  Descriptor file = comm.rank() == 0 ? create_shared_file(op, bytes) : Descriptor();
+  const int first = first_on_host(comm);
+  Descriptor file = comm.rank() == first ? create_shared_file(op, bytes) : Descriptor();
   std::vector<Descriptor> files = CommInternals::share(comm, op, file.get());
-  if (comm.rank() != 0) file = std::move(files[0]);
+  if (comm.rank() != first) file = std::move(files[first]);
   const Offsets own = page_offsets(rows, row_bytes, kHugePage, shared_file_size(bytes));
   commit_shared_file(op, file.get(), own[comm.rank()], own[comm.rank() + 1]);
   comm.barrier(op);  // Mapping touches every page, and the first touch decides where it lies.
@@ -87,6 +89,9 @@ std::vector<Shape> gather_layouts(std::string_view op, const Communicator& comm,
        comm.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * 8}, op)) {
     Shape& layout = layouts.emplace_back(std::max<std::size_t>(bytes.size() / 8, 2));
     bytes.copy(reinterpret_cast<char*>(layout.data()), layout.size() * 8);
+    if (in_range(layout[0], kNumDTypes) && in_range(layout[1], kTooMany / Communicator::kMaxSize)) continue;
+    throw CommError(message(op, "Expected rank ", layouts.size() - 1,
+                            " to send a dtype and a shape, got ", describe(layout), "."));
   }
   return layouts;
 }
@@ -121,6 +126,17 @@ Offsets partition_offsets(std::string_view op, const std::optional<Partition>& p
   return offsets;
 }
 
+Table zeros_on_host(std::string_view op, const Communicator& comm, const Offsets& offsets,
+                    Shape shape, DType dtype, Placement where, const Stream& stream) {
+  shape[0] = offsets.back();
+  const std::int64_t row_bytes = dense_bytes(op, shape, dtype) / shape[0];
+  if (row_bytes == 0) return zero_table(op, shape, dtype, where, stream);
+  return Table::in_region(where.device.is_gpu()
+                              ? share_gpu_memory(op, comm, offsets, row_bytes, where.device, stream)
+                              : share_host_memory(op, comm, offsets, row_bytes, where.is_pinned),
+                          0, shape, dtype);
+}
+
 Table zeros_on_ranks(std::string_view op, const Communicator& comm, const Shape& shape, DType dtype,
                      const ShardOptions& options, const Stream& stream) {
   require_rows(op, shape);
@@ -133,15 +149,13 @@ Table zeros_on_ranks(std::string_view op, const Communicator& comm, const Shape&
          << (device.is_gpu() ? "a GPU" : name_of(options.where)) << " cut at " << describe(offsets);
   comm.require_same(op, "dtype, shape, device and partition", wanted.str());
 
-  const auto make = [&, device = device, pinned = pinned] {
-    if (comm.size() == 1 || bytes == 0) return zero_table(op, shape, dtype, options.where, stream);
-    const std::int64_t row_bytes = bytes / shape[0];
-    return Table::in_region(device.is_gpu()
-                                ? share_gpu_memory(op, comm, offsets, row_bytes, device, stream)
-                                : share_host_memory(op, comm, offsets, row_bytes, pinned),
-                            0, shape, dtype);
+  const auto shared = [&](const Offsets& rows) {
+    return zeros_on_host(op, comm, rows, shape, dtype, options.where, stream);
   };
-  return make().owned_as({offsets, comm.rank()});
+  if (comm.num_hosts() > 1) return spread_table(op, comm, shared(held_offsets(comm, offsets)), offsets);
+  const bool is_alone = comm.size() == 1 || bytes == 0;
+  return (is_alone ? zero_table(op, shape, dtype, options.where, stream) : shared(offsets))
+      .owned_as({offsets, comm.rank()});
 }
 
 Table join_on_ranks(std::string_view op, const Communicator& comm, const ArrayView& rows,

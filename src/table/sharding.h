@@ -15,6 +15,12 @@ namespace hopstore {
 
 // These are collective, and for use inside `Communicator::together`, which fails all ranks alike.
 
+/// Zeros that the ranks of this host share, with rows of the shape that `shape`'s have. Rank `r`
+/// brings those from `offsets[r]` on. There must be one.
+[[nodiscard]] Table zeros_on_host(std::string_view op, const Communicator& comm,
+                                  const std::vector<std::int64_t>& offsets, Shape shape,
+                                  DType dtype, Placement where, const Stream& stream);
+
 [[nodiscard]] Table zeros_on_ranks(std::string_view op, const Communicator& comm,
                                    const Shape& shape, DType dtype, const ShardOptions& options,
                                    const Stream& stream);

@@ -10,6 +10,7 @@
 #include "core/portable.h"
 #include "table/ids.h"
 #include "table/internal.h"
+#include "table/spread.h"
 #include "table/transfer.h"
 
 namespace hopstore {
@@ -45,6 +46,13 @@ Placement common_placement(std::string_view op, const std::vector<Table::Part>& 
   return {device, readable && !device.is_gpu()};
 }
 
+void require_one_host(std::string_view op, const Table& table) {
+  if (!spans_hosts(table)) return;
+  throw std::invalid_argument(
+      message(op, "Expected a table whose rows are all on this host, got one that is sharded ",
+              "across hosts. Gather from it on all ranks, or use local() for this rank's rows."));
+}
+
 }  // namespace
 
 struct Table::State {
@@ -56,6 +64,7 @@ struct Table::State {
   Owners owners;
   std::shared_ptr<OnDisk> disk;
   std::shared_ptr<PeerGroup> group;
+  std::shared_ptr<const Spread> spread;
   // For the GPU's kernels, if the table is not flat. They are at `placement`.
   Array gpu_segments;
   Array gpu_row_map;
@@ -209,13 +218,19 @@ Placement Table::placement() const {
 }
 
 std::int64_t Table::rows_on_gpu() const {
+  if (state_->spread) return placement().device.is_gpu() ? num_rows() : 0;
   std::int64_t count = 0;
   for (const Part& part : parts()) count += part.rows.device.is_gpu() ? part.rows.shape[0] : 0;
   return count;
 }
 
+bool spans_hosts(const Table& table) {
+  return TableInternals::spread(table) != nullptr;
+}
+
 bool is_wholly_on_gpu(const Table& table) {
-  return table.placement().device.is_gpu() && table.rows_on_gpu() == table.num_rows();
+  return table.placement().device.is_gpu() && table.rows_on_gpu() == table.num_rows() &&
+         !spans_hosts(table);
 }
 
 bool overlaps(const Table& table, const ArrayView& array) {
@@ -224,7 +239,7 @@ bool overlaps(const Table& table, const ArrayView& array) {
 }
 
 bool Table::is_flat() const {
-  return parts().size() == 1 && !state_->row_map && state_->gpu_row_map.data == nullptr;
+  return parts().size() == 1 && !state_->row_map && state_->gpu_row_map.data == nullptr && !state_->spread;
 }
 
 Shape shape_of_rows(const Table& table, std::int64_t count) {
@@ -234,6 +249,7 @@ Shape shape_of_rows(const Table& table, std::int64_t count) {
 }
 
 TableView TableInternals::gpu_view(std::string_view op, const Table& table) {
+  require_one_host(op, table);
   for (const auto& [region, rows] : table.parts()) {
     require_aligned(op, rows);
     region->expose_to_gpus(op);
@@ -267,6 +283,18 @@ Table TableInternals::with_group(const Table& table, std::shared_ptr<PeerGroup> 
   return Table(std::move(state));
 }
 
+const std::shared_ptr<const Spread>& TableInternals::spread(const Table& table) {
+  return table.state_->spread;
+}
+
+Table TableInternals::with_spread(Spread spread, Owners owners) {
+  auto state = std::make_shared<Table::State>(*spread.held.state_);
+  state->shape[0] = owners.offsets.back();
+  state->owners = std::move(owners);
+  state->spread = std::make_shared<const Spread>(std::move(spread));
+  return Table(std::move(state));
+}
+
 std::optional<Array> TableInternals::row_map(std::string_view op, const Table& table) {
   const Table::State& state = *table.state_;
   if (state.row_map || state.gpu_row_map.data == nullptr) return state.row_map;
@@ -278,6 +306,7 @@ bool TableInternals::is_only_handle(const Table& table) {
 }
 
 TableView Table::view() const {
+  require_one_host("Table.view", *this);
   if (placement().device.is_gpu()) {
     throw std::invalid_argument(message(
         "Table.view", "Expected a table in host memory, got one on ", name_of(placement()), "."));
@@ -291,6 +320,7 @@ TableView Table::view() const {
 }
 
 Array Table::whole() const {
+  require_one_host("Table.whole", *this);
   if (!is_flat()) {
     throw std::invalid_argument(message("Table.local", "Expected one part and no row map, got ",
                                         parts().size(), parts().size() == 1 ? " and a map" : "",
@@ -300,8 +330,11 @@ Array Table::whole() const {
 }
 
 Array Table::local() const {
-  const Array all = whole();
-  return {all.rows(owners().begin(), owners().end()), all.owner};
+  const Spread* spread = state_->spread.get();
+  const Array all = spread != nullptr ? spread->held.whole() : whole();
+  if (owners().begin() == owners().end() && spread != nullptr) return {all.rows(0, 0), all.owner};
+  const std::int64_t shift = spread != nullptr ? spread->runs[spread->own_run()].shift : 0;
+  return {all.rows(owners().begin() + shift, owners().end() + shift), all.owner};
 }
 
 const Owners& Table::owners() const {
@@ -316,24 +349,29 @@ Table Table::owned_as(Owners owners) const {
                                         num_rows(), " and a rank among them, got ",
                                         describe(offsets), " and ", owners.rank, "."));
   }
+  if (offsets != state_->owners.offsets || owners.rank != state_->owners.rank)
+    require_one_host("Table.owned_as", *this);
   auto state = std::make_shared<State>(*state_);
   state->owners = std::move(owners);
   return Table(std::move(state));
 }
 
 Table Table::slice(int axis, std::int64_t begin, std::int64_t end) const {
-  ArrayView rows = whole();
-  if (!in_range(axis, rows.ndim()) || begin < 0 || begin > end || end > rows.shape[axis]) {
+  if (!in_range(axis, std::ssize(shape())) || begin < 0 || begin > end || end > shape()[axis]) {
     throw std::out_of_range(message("Table.view", "Expected a range within the shape ",
                                     describe(shape()), ", got [", begin, ", ", end, ") on axis ",
                                     axis, "."));
   }
-  if (begin < end && rows.size() > 0) rows.data += begin * rows.strides[axis];
-  rows.shape[axis] = end - begin;
   Owners kept = owners();
   if (axis == 0) {
     for (std::int64_t& offset : kept.offsets) offset = std::clamp(offset, begin, end) - begin;
   }
+  if (state_->spread) {
+    return TableInternals::with_spread(sliced(state_->spread, axis, begin, end), std::move(kept));
+  }
+  ArrayView rows = whole();
+  if (begin < end && rows.size() > 0) rows.data += begin * rows.strides[axis];
+  rows.shape[axis] = end - begin;
   const Table view = from_parts({{parts()[0].region, rows}}).owned_as(std::move(kept));
   return TableInternals::with_disk(view, state_->disk);
 }

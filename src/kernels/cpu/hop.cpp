@@ -73,6 +73,12 @@ struct Requests {
   std::int64_t begin;
   std::int64_t end;
   std::int64_t first;  // The position in the batch of the frontier's first node.
+  const std::int64_t* keys;
+
+  /// What a request's random numbers depend on.
+  [[nodiscard]] HOPSTORE_KERNEL std::int64_t key(std::int64_t position) const {
+    return keys != nullptr ? keys[position] : position;
+  }
 };
 
 /// Asks for the alias entries that the request's first draws will read.
@@ -99,13 +105,13 @@ HOPSTORE_KERNEL void pick_edges(Picker picker, Requests<typename Picker::Request
     prefetch_ahead(out.edge_ids + at);
     if constexpr (std::is_same_v<Picker, WeightedPicker>) {
       const std::int64_t ahead = position + kAhead;
-      if (ahead < requests.end) prefetch_draws(picker, requests.own[ahead - requests.begin], ahead);
+      if (ahead < requests.end) prefetch_draws(picker, requests.own[ahead - requests.begin], requests.key(ahead));
     }
     const typename Picker::Request request = requests.own[position - requests.begin];
     const std::int64_t count = picker.count(request);
     const std::int64_t words = picker.scratch_words() * count;
     if (words > std::ssize(scratch)) scratch.resize(words);
-    picker.pick(request, position, out.edge_ids + at, scratch.data());
+    picker.pick(request, requests.key(position), out.edge_ids + at, scratch.data());
     std::fill_n(out.dst + at, count, requests.first + position);
     at += count;
   }
@@ -138,7 +144,7 @@ void run_picks(const SkippingPicker& picker, Requests<SkippingPicker::Request> r
   const std::span own(requests.own, requests.end - requests.begin);
   const std::vector<EdgeRange> closed(own.begin(), own.end());
   run_picks(static_cast<const UniformPicker&>(picker),
-            {closed.data(), requests.begin, requests.end, requests.first}, out);
+            {closed.data(), requests.begin, requests.end, requests.first, requests.keys}, out);
   for (const SkippingPicker::Request& request : own) {
     picker.reopen(request, out.edge_ids);
     out.edge_ids += picker.count(request);
@@ -176,6 +182,7 @@ Hop<Picker>::Hop(const GraphView& graph, const Picker& picker, const Frontier& f
     : graph_(graph),
       picker_(picker),
       first_(frontier.first),
+      keys_(frontier.keys),
       size_(std::ssize(frontier.nodes)),
       requests_(allocate(kOp, {size_, sizeof(Request)}, DType::kUInt8)) {
   const std::int64_t degree = ceil_div(graph.indices.num_rows, graph.indptr.num_rows);
@@ -212,7 +219,7 @@ HopOutput Hop<Picker>::pick_block(std::int64_t block, const HopOutput& out) cons
   const std::int64_t begin = block * block_size_;
   run_picks(
       picker_,
-      Requests<Request>{requests() + begin, begin, std::min(begin + block_size_, size_), first_},
+      Requests<Request>{requests() + begin, begin, std::min(begin + block_size_, size_), first_, keys_},
       part);
   return part;
 }
@@ -224,6 +231,14 @@ void Hop<Picker>::pick(std::int64_t* offsets, std::int64_t* dst, std::int64_t* p
     offsets[i + 1] = offsets[i] + picker_.count(requests()[i]);
   parallel_for(std::ssize(offsets_) - 1,
                [&](std::int64_t block) { pick_block(block, {positions, dst, positions}); });
+}
+
+template <typename Picker>
+void Hop<Picker>::find(std::int64_t* counts, const HopOutput& out) const {
+  for (std::int64_t i = 0; i < size_; ++i) counts[i] = picker_.count(requests()[i]);
+  parallel_for(std::ssize(offsets_) - 1, [&](std::int64_t block) {
+    fetch_edges(graph_, pick_block(block, out), offsets_[block + 1] - offsets_[block]);
+  });
 }
 
 template <typename Picker>

@@ -31,6 +31,8 @@ struct Frontier {
   std::int64_t first = 0;                    ///< The position of the first in the batch.
   const std::int64_t* trees = nullptr;       ///< In a disjoint batch, the tree of each.
   const std::int64_t* tree_times = nullptr;  ///< If given, each tree's limit on `graph.times`.
+  /// If these are only some of a frontier's nodes, the position of each in it.
+  const std::int64_t* keys = nullptr;
 };
 
 template <typename Picker>
@@ -44,6 +46,9 @@ class Hop {
   /// Picks, fetches and relabels `num_edges()` edges. `sources` learns the new nodes, and
   /// `targets`, which may be the same, holds the frontier.
   void run(const HopOutput& out, Relabeller& sources, const Relabeller& targets) const;
+
+  /// Picks and fetches, and does not relabel. `counts` [frontier] gets how many edges each node has.
+  void find(std::int64_t* counts, const HopOutput& out) const;
 
   /// Only picks, so of the graph's `indices` it needs just their number. `offsets` [frontier + 1]
   /// gets where each request's edges start, and each edge its destination and position.
@@ -60,6 +65,7 @@ class Hop {
   GraphView graph_;
   Picker picker_;
   std::int64_t first_;
+  const std::int64_t* keys_;
   std::int64_t size_;
   std::int64_t block_size_;
   Array requests_;
