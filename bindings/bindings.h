@@ -75,7 +75,9 @@ void bind_graph(nb::module_& module);
 void bind_sample(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_comm(nb::module_& module);
+void bind_relay(nb::module_& module);
 void bind_sharding(nb::module_& module);
+void bind_hosts(nb::module_& module);
 void bind_ingest(nb::module_& module);
 void bind_wholegraph(nb::module_& module);
 

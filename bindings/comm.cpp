@@ -13,7 +13,7 @@ namespace {
 
 /// Lets Ctrl-C end a wait. Python runs signal handlers on its main thread alone.
 void run_signal_handlers() {
-  if (gettid() != getpid()) return;
+  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
@@ -80,11 +80,16 @@ std::exception_ptr exception_like(nb::handle error, const std::string& text, nb:
 void bind_comm(nb::module_& module) {
   set_interrupt_check(run_signal_handlers);
   module.def("default_timeout", [] { return default_timeout().count(); });
-  module.def("host_identity", &host_identity);
+  module.def("host_name", &host_name);
   module.def("create_unique_id", [] { return bytes_of(UniqueId::create()); });
   module.def(
       "named_unique_id", [](std::string_view name) { return bytes_of(UniqueId::named(name)); },
       "name"_a);
+
+  nb::class_<Traffic>(module, "Traffic")
+      .def_ro("bytes_sent", &Traffic::bytes_sent)
+      .def_ro("remote_rows", &Traffic::remote_rows)
+      .def_ro("cached_rows", &Traffic::cached_rows);
 
   nb::class_<Communicator>(module, "Communicator")
       .def(
@@ -98,6 +103,9 @@ void bind_comm(nb::module_& module) {
       .def_prop_ro("rank", &Communicator::rank)
       .def_prop_ro("size", &Communicator::size)
       .def_prop_ro("timeout", [](const Communicator& self) { return self.timeout().count(); })
+      .def_prop_ro("hosts", &Communicator::hosts)
+      .def_prop_ro("engine", &Communicator::engine)
+      .def_prop_ro("traffic", &Communicator::traffic)
       .def_prop_ro("is_open", &Communicator::is_open)
       .def("barrier", &Communicator::barrier, "op"_a, WithoutGil())
       .def(

@@ -42,6 +42,8 @@ void bind_loader(nb::module_& module) {
             self.submit(seeds.view(), seed);
           },
           "seeds"_a, "seed"_a, WithoutGil())
+      .def_prop_ro("spans_hosts", &Pipeline::spans_hosts)
+      .def("traffic", &Pipeline::traffic)
       .def("full", &Pipeline::full)
       .def(
           "wait",

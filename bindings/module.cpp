@@ -57,8 +57,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_disk(module);
   bind_graph(module);
   bind_sample(module);
-  bind_loader(module);
   bind_comm(module);
+  bind_loader(module);
+  bind_relay(module);
+  bind_hosts(module);
   bind_sharding(module);
   bind_ingest(module);
   bind_wholegraph(module);

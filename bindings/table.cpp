@@ -21,9 +21,9 @@ Table join_tables(const std::vector<Table>& tables, const std::optional<Array>& 
   constexpr std::string_view kOp = "Table.from_parts";
   std::vector<Table::Part> parts;
   for (const Table& table : tables) {
-    if (TableInternals::disk(table) || TableInternals::row_map(kOp, table)) {
+    if (TableInternals::disk(table) || spans_hosts(table) || TableInternals::row_map(kOp, table)) {
       throw std::invalid_argument(
-          message(kOp, "Expected plain rows, got a table with an order or a cache."));
+          message(kOp, "Expected plain rows, got a table with an order, a cache or other hosts."));
     }
     parts.insert(parts.end(), table.parts().begin(), table.parts().end());
   }
@@ -145,6 +145,8 @@ void bind_table(nb::module_& module) {
           [](const Table& self, std::string_view op) { return shareable_copy(op, self); }, "op"_a,
           WithoutGil())
       .def("whole", &Table::whole)
+      .def("own_rows",
+           [](const Table& self) { return Table::from_parts({{self.parts()[0].region, self.local()}}); })
       .def_prop_ro("strides", [](const Table& self) { return self.parts()[0].rows.strides; })
       .def_prop_ro("rank", [](const Table& self) { return self.owners().rank; })
       .def_prop_ro("rank_offsets", [](const Table& self) { return self.owners().offsets; })

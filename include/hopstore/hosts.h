@@ -29,6 +29,9 @@ void cache_remote_rows(const Table& table, const ArrayView& order, std::int64_t 
 /// What a row of that cache takes, with its part of the index.
 [[nodiscard]] std::int64_t bytes_per_cached_row(const Table& table);
 
+/// Whether any host may have copies of its rows.
+[[nodiscard]] bool has_remote_cache(const Table& table);
+
 /// How many rows this host's cache has.
 [[nodiscard]] std::int64_t num_cached_rows(const Table& table);
 

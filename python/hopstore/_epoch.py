@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from threading import RLock
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hopstore import _arrays, _core, _gpu, _lending, _shutdown
 from hopstore._dealing import Positions, Request
+from hopstore.comm import traffic_report
 
 _OP = "loader"
 
@@ -24,13 +25,21 @@ _WAIT_MILLISECONDS = 50
 
 @dataclass
 class Stats:
-    """Seconds, summed over threads, and the number of batches that they are for."""
+    """Seconds, summed over threads, the number of batches that they are for, and their traffic."""
 
     sample: float = 0.0
     gather: float = 0.0
     copy: float = 0.0
     wait: float = 0.0
     batches: int = 0
+    bytes_sent: int = 0
+    remote_rows: int = 0
+    cached_rows: int = 0
+
+    def report(self) -> dict[str, float]:
+        own = asdict(self)
+        traffic = traffic_report(*map(own.pop, ("bytes_sent", "remote_rows", "cached_rows")))
+        return own | traffic
 
 
 class LoaderTimeoutError(TimeoutError, RuntimeError):
@@ -84,6 +93,7 @@ class Epoch(Iterator[Any]):
         self._stats = stats or Stats()
         self._pipeline: _core.Pipeline | None = None  # Dropping it ends its threads.
         self._pending: deque[Request] = deque()
+        self._counted = 0, 0, 0  # The pipeline's traffic that is in `stats`.
         self._lock = RLock()
         for tensor in lenders:
             _lending.pause_while_shared(tensor, self)
@@ -142,6 +152,13 @@ class Epoch(Iterator[Any]):
             self._pending.append(request)
 
     @_gpu.retry_when_full
+    def _next_or_again(self) -> _core.Batch:
+        try:
+            return self._next_made()
+        except MemoryError:
+            self._stop_threads()  # Another try starts again from this batch.
+            raise
+
     def _next_made(self) -> _core.Batch:
         pipeline, start = self._running(), time.perf_counter()
         step = min(_WAIT_MILLISECONDS, 1 + int(1000 * (self._timeout or 1)))
@@ -149,18 +166,25 @@ class Epoch(Iterator[Any]):
             if 0 < self._timeout < time.perf_counter() - start:
                 raise timed_out(self._timeout)
         self._stats.wait += time.perf_counter() - start
-        try:
-            return pipeline.next(_gpu.torch_stream(self._gpu))
-        except MemoryError:
-            self._stop_threads()  # Another try starts again from this batch.
-            raise
+        return pipeline.next(_gpu.torch_stream(self._gpu))
+
+    def _next_across_hosts(self) -> _core.Batch:
+        """There is no second try, since opening a pipeline is collective."""
+        batch, core = self._next_made(), self._running().traffic()
+        (sent, remote, cached), stats = self._counted, self._stats
+        stats.bytes_sent += core.bytes_sent - sent
+        stats.remote_rows += core.remote_rows - remote
+        stats.cached_rows += core.cached_rows - cached
+        self._counted = core.bytes_sent, core.remote_rows, core.cached_rows
+        return batch
 
     def _take(self) -> tuple[_core.Batch, Positions]:
         if not self._pending:
             if self._on_end is not None:
                 self._on_end()
             raise StopIteration
-        batch, (_, positions) = self._next_made(), self._pending.popleft()
+        take = self._next_across_hosts if self._running().spans_hosts else self._next_or_again
+        batch, (_, positions) = take(), self._pending.popleft()
         self._stats.sample += batch.sample_seconds
         self._stats.gather += batch.gather_seconds
         self._stats.copy += batch.copy_seconds

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from hopstore import _arrays, _core, _gpu, _pickling
 from hopstore._numpy import np
 from hopstore.graph import Graph, from_all_tables
-from hopstore.table import Table
+from hopstore.table import Table, require_one_host
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,6 +28,7 @@ os.register_at_fork(after_in_child=_moving_graph._at_fork_reinit)  # type: ignor
 
 
 def send_table(table: Table) -> tuple[Any, ...]:
+    require_one_host(_OP, table)
     with table._in_place(), contextlib.suppress(NotImplementedError):  # The GPU cannot share.
         if table._may_move and _is_ours(table._core) and table._core.can_move():
             moved = _shareable(table._core)

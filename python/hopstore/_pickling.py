@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hopstore import _core, _gpu, _tiers
 from hopstore._numpy import np
-from hopstore.table import Table
+from hopstore.table import Table, require_one_host
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,6 +24,7 @@ _ON_GPU = (
 
 
 def reduce(table: Table) -> tuple[Any, ...]:
+    require_one_host("pickle", table)
     core = table.core
     if (disk := _core.on_disk(core)) is not None:
         return view_on_disk, (disk, disk.offset_of(core), table.shape)

@@ -13,11 +13,11 @@ _Result = TypeVar("_Result")
 
 
 class Communicator:
-    """Processes of one user on one host. Every rank must make its calls, in one order.
+    """Processes on one host or several. Every rank must make its calls, in one order.
 
     No call waits longer than `timeout`. If a rank dies, is late or makes another call, the others
     raise a `CommError` that names it, and so does every later call. It serves one thread at a time,
-    and no child process; tables that are sharded over it serve any.
+    and no child process; tables that are sharded over it on one host serve any.
     """
 
     def __init__(
@@ -33,6 +33,12 @@ class Communicator:
         )
 
     @staticmethod
+    def _of(core: _core.Communicator) -> Communicator:
+        comm = Communicator.__new__(Communicator)
+        comm.core = core
+        return comm
+
+    @staticmethod
     def unique_id() -> bytes:
         """Return 128 bytes that no other job has, for any process to hand to all ranks."""
         return _core.create_unique_id()
@@ -44,6 +50,30 @@ class Communicator:
     @property
     def size(self) -> int:
         return self.core.size
+
+    @property
+    def host(self) -> int:
+        """This rank's host. Hosts are numbered in the order of their first ranks."""
+        return self.core.hosts[self.rank]
+
+    @property
+    def hosts(self) -> tuple[int, ...]:
+        """Each rank's host."""
+        return tuple(self.core.hosts)
+
+    @property
+    def num_hosts(self) -> int:
+        return max(self.core.hosts) + 1
+
+    @property
+    def engine(self) -> str | None:
+        """What connects the hosts: "gloo", "mpi" or "nccl". None if there is one."""
+        return self.core.engine or None
+
+    def traffic(self) -> dict[str, float]:
+        """Return what this rank has moved between hosts so far, apart from its loaders."""
+        core = self.core.traffic
+        return traffic_report(core.bytes_sent, core.remote_rows, core.cached_rows)
 
     @property
     def timeout(self) -> float:
@@ -85,11 +115,7 @@ class Communicator:
                 -1 if color is None else _checks.integer(op, "color", color, bits=32),
                 _checks.integer(op, "key", key, bits=32),
             )
-        if core is None:
-            return None
-        group = Communicator.__new__(Communicator)
-        group.core = core
-        return group
+        return None if core is None else Communicator._of(core)
 
     @contextlib.contextmanager
     def together(self, op: str = "together") -> Iterator[None]:
@@ -116,7 +142,7 @@ class Communicator:
             self.core.require_same(op, name, repr(value))
 
     def close(self) -> None:
-        """Leave without waiting, as dropping it does. Sharded tables stay usable."""
+        """Leave without waiting, as dropping it does. Tables on one host stay usable."""
         self.core.close()
 
     @contextlib.contextmanager
@@ -135,7 +161,8 @@ class Communicator:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Communicator(rank={self.rank}, size={self.size})"
+        hosts = f", hosts={self.num_hosts}, engine={self.engine}" if self.engine else ""
+        return f"Communicator(rank={self.rank}, size={self.size}{hosts})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Communicator:
         return self
@@ -156,8 +183,15 @@ def init(timeout: float | None = None) -> Communicator:
     Without any of those it has one rank. `timeout` is in seconds, and by default HOPSTORE_TIMEOUT
     or 600. Every rank must call it.
     """
-    seconds = _seconds("init", timeout)
-    return Communicator(*_launch.find_ranks(seconds), seconds)
+    return Communicator._of(_launch.connect(_seconds("init", timeout)))
+
+
+def traffic_report(bytes_sent: int, remote_rows: int, cached_rows: int) -> dict[str, float]:
+    return {
+        "bytes_sent": bytes_sent,
+        "remote_rows": remote_rows,
+        "cache_hit_rate": cached_rows / max(remote_rows, 1),
+    }
 
 
 def require_comm(op: str, comm: Any) -> Communicator:

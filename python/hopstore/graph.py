@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ class Graph:
     """The incoming edges of each node, in compressed sparse columns, held once for all processes.
 
     A graph never changes. Calls release the GIL and may come from several threads, and it pickles
-    as a handle, like a table.
+    as a handle, like a table. If it is sharded across hosts, sampling is collective instead.
     """
 
     def __init__(self, core: _core.Graph, *, _weights: Table | None = None) -> None:
@@ -79,6 +80,8 @@ class Graph:
             raise TypeError("[Graph] Make a graph with Graph.from_edges or Graph.from_csc.")
         self.core = core
         self._gpu = core.placement.gpu
+        hosts = _core.hosts_of(core.tables.indptr)
+        self._hosts = None if hosts is None else Communicator._of(hosts)
         # A stored graph's, by position. `core` takes weights only along with their alias tables.
         self._weights = _weights
         self._with_aliases: Graph | None = None
@@ -222,8 +225,11 @@ class Graph:
         return {name: Table(t, frozen=True) for name, t in tables.items() if t is not None}
 
     def to_edges(self) -> NDArray[np.int64]:
-        """Return [2, num_edges]: the sources and destinations by edge id, on the host."""
-        tables = {k: np.asarray(t.to("cpu")) for k, t in self._tables().items() if k in _TABLES[:3]}
+        """Return [2, num_edges]: the sources and destinations by edge id, on the host.
+
+        Across hosts it is collective.
+        """
+        tables = {k: np.asarray(on_host(t)) for k, t in self._tables().items() if k in _TABLES[:3]}
         edges = np.empty((2, self.num_edges), np.int64)
         ids = tables.get("edge_ids", slice(None))
         edges[0, ids] = tables["indices"]
@@ -240,6 +246,10 @@ class Graph:
         """How many nodes each rank owns. A graph that is not sharded has one rank."""
         *others, last = self.indptr.partition
         return *others, last - 1
+
+    @property
+    def spans_hosts(self) -> bool:
+        return self._hosts is not None
 
     def shard(
         self, comm: Communicator, partition: Sequence[int] | None = None, device: Any = None
@@ -269,7 +279,8 @@ class Graph:
     def _moved(self, where: _core.Placement | None) -> Graph:
         if where is None:
             return self
-        if where.name == self.device and all(t.core.is_flat for t in self._tables().values()):
+        is_whole = self.spans_hosts or all(t.core.is_flat for t in self._tables().values())
+        if where.name == self.device and is_whole:
             return self
         weights = None if self._weights is None else self._weights.to(where.name)
         return Graph(self.core.to(where, _gpu.stream_between(self._gpu, where)), _weights=weights)
@@ -300,17 +311,23 @@ class Graph:
         seed: any of them, or with `strategy="last"` the latest.
         """
         op = "sample"
-        stream = _gpu.stream_for(self._gpu, seeds, seed_time)
-        times = None if seed_time is None else _times_to_core(op, "seed_time", seed_time, stream)
+        core = with_aliases(op, self).core if weighted else self.core
+        with contextlib.nullcontext() if self._hosts is None else self._hosts._checking(op):
+            stream = _gpu.stream_for(self._gpu, seeds, seed_time)
+            times = None if seed_time is None else _times_to_core(op, "seed_time", seed_time, stream)
+            start = _core.Seeds(_arrays.to_core(op, "seeds", seeds, stream), times=times)
+            counts = _checks.integers(op, "fanouts", fanouts)
+            key = _checks.seed(op, "seed", seed)
+            last = takes_latest(op, "strategy", strategy)
         sample = _core.sample_neighbors(
-            with_aliases(op, self).core if weighted else self.core,
-            _core.Seeds(_arrays.to_core(op, "seeds", seeds, stream), times=times),
-            _checks.integers(op, "fanouts", fanouts),
+            core,
+            start,
+            counts,
             replace=bool(replace),
-            seed=_checks.seed(op, "seed", seed),
+            seed=key,
             weighted=bool(weighted),
             disjoint=bool(disjoint),
-            last=takes_latest(op, "strategy", strategy),
+            last=last,
             stream=stream,
         )
         convert, batch = _arrays.converter_like(seeds, stream), sample.batch
@@ -345,10 +362,8 @@ def with_aliases(op: str, graph: Graph) -> Graph:
         return graph
     if graph._with_aliases is None:
         tables, name = graph._tables(), "the stored weights"
-        by_position = only(graph, "indptr", "indices").core
-        values = graph._weights.to("cpu").core.whole()
-        made = Graph(by_position.with_weights(op, name, values, _gpu.stream_for(graph._gpu)))
-        if not graph._weights.core.is_flat:
+        made = weighted(op, name, only(graph, "indptr", "indices"), graph._weights)
+        if not graph._weights.core.is_flat and not graph.spans_hosts:
             del tables["weights"]  # Otherwise they stand in for the copy that was just made.
         graph._with_aliases = from_all_tables(made._tables() | tables, graph.num_sources)
     return graph._with_aliases
@@ -363,25 +378,46 @@ def only(graph: Graph, *names: str) -> Graph:
 @_gpu.retry_when_full
 def weighted(op: str, name: str, graph: Graph, weights: ArrayLike) -> Graph:
     """Return `graph.with_weights(weights)`, with errors that call them `name`."""
-    stream = _gpu.stream_for(graph._gpu, weights)
-    values = _arrays.to_core(op, name, weights, stream)
+    if isinstance(weights, Table) and graph.spans_hosts:
+        stream = _gpu.stream_for(weights._gpu)
+        return Graph(_core.weighted_across_hosts(op, name, graph.core, weights.core, stream))
+    if isinstance(weights, Table):
+        stream, values = _gpu.stream_for(graph._gpu), on_host(weights).core.whole()
+    else:
+        stream = _gpu.stream_for(graph._gpu, weights)
+        values = _arrays.to_core(op, name, weights, stream)
     return Graph(graph.core.with_weights(op, name, values, stream))
 
 
 @_gpu.retry_when_full
 def timed(op: str, name: str, graph: Graph, times: ArrayLike, *, of_sources: bool) -> Graph:
     """Return the same for times."""
-    stream = _gpu.stream_for(graph._gpu, times)
-    values = _times_to_core(op, name, times, stream)
     if graph._weights is not None:
         raise ValueError(
             f"[{op}] Expected a graph without weights, got one with them. Add the times first."
         )
+    if isinstance(times, Table) and times.spans_hosts:
+        if graph.spans_hosts:
+            stream, given = _gpu.stream_for(times._gpu), times.core
+            return Graph(_core.timed_across_hosts(op, name, graph.core, given, of_sources, stream))
+        times = on_host(times)
+    stream = _gpu.stream_for(graph._gpu, times)
+    values = _times_to_core(op, name, times, stream)
     return Graph(graph.core.with_times(op, name, values, of_sources, stream))
+
+
+def on_host(table: Table) -> Table:
+    """Return a table with all rows in this host's memory. Collective if `table` is across hosts."""
+    if not table.spans_hosts:
+        return table.to("cpu")
+    stream = _gpu.stream_for(table._gpu)
+    return Table(_core.copy_table("gather", table.core, _core.Placement(-1), stream))
 
 
 def enlarged(graph: Graph, num_sources: int, num_nodes: int) -> Graph:
     """Return a graph without weights with more nodes, which have no edges. It shares the edges."""
+    if graph.spans_hosts:
+        return Graph(_core.enlarged_across_hosts("Graph", graph.core, num_sources, num_nodes))
     tables = graph._tables()
     if num_nodes > graph.num_nodes:
         indptr = np.pad(tables["indptr"].to("cpu"), (0, num_nodes - graph.num_nodes), "edge")

@@ -15,6 +15,7 @@ from hopstore import _arrays, _checks, _core, _gpu, _lending, _sharing, _tiers
 from hopstore._arrays import ArrayLike
 from hopstore._cache_stats import CacheStats
 from hopstore._numpy import np
+from hopstore._sizes import parse_size
 from hopstore.comm import Communicator, allocating, checked_partition, require_comm
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class Table:
 
     Calls release the GIL and may come from several threads. A table pickles as a handle, so a
     child process maps the same memory. One that is made with `comm` is sharded: each rank owns a
-    run of rows, and reads and writes any of them without the others.
+    run of rows, and reads and writes any of them without the others. If the ranks are on several
+    hosts, every gather and scatter is collective instead.
     """
 
     def __init__(self, core: _core.Table, *, frozen: bool = False) -> None:
@@ -43,9 +45,11 @@ class Table:
         self._address = 0
         self._gpu = core.placement.gpu
         self._in_group = self._gpu >= 0 and len(core.gpus) > 1
-        self._may_move = self._gpu >= 0 and not self._in_group
+        self._may_move = self._gpu >= 0 and not self._in_group and _core.hosts_of(core) is None
         self._moving = threading.Lock()
         self._file = ""  # What errors call the file that it maps.
+        hosts = _core.hosts_of(core)
+        self._hosts = None if hosts is None else Communicator._of(hosts)
 
     @classmethod
     @_gpu.retry_when_full
@@ -232,6 +236,34 @@ class Table:
         """The rows that this rank owns."""
         return range(*self._core.rank_offsets[self._core.rank :][:2])
 
+    @property
+    def spans_hosts(self) -> bool:
+        """Whether it is sharded across hosts, so that reads and writes are collective."""
+        return self._hosts is not None
+
+    @property
+    def cached_remote_rows(self) -> int:
+        """How many rows of other hosts this host has copies of."""
+        return _core.num_cached_rows(self._core)
+
+    def cache_remote(self, nbytes: int | str, order: ArrayLike) -> None:
+        """Keep on each host copies of the first rows in `order` that other hosts own. Collective.
+
+        They take at most `nbytes` a host, and every scatter updates them. On one host it does
+        nothing.
+        """
+        op = "Table.cache_remote"
+        with self._checking(op):
+            count = parse_size(op, "nbytes", nbytes) // _core.bytes_per_cached_row(self._core)
+            stream = self._stream_for(order)
+            listed = _arrays.to_core(op, "order", order, stream)
+        if self.spans_hosts:
+            _core.cache_remote_rows(self._core, listed, min(count, len(self)), stream)
+
+    def _checking(self, op: str) -> contextlib.AbstractContextManager[Any]:
+        """Tell the ranks that wait in a collective call what is wrong with this one's arguments."""
+        return _UNGUARDED if self._hosts is None else self._hosts._checking(op)
+
     def view(self, rows: slice | None = None, columns: slice | None = None) -> Table:
         """Return a table over some of the same rows and columns. Rows keep their owners."""
         op = "Table.view"
@@ -262,7 +294,7 @@ class Table:
         It is complete on return, also with `non_blocking`, which PyG's `Data.to` passes.
         """
         where = _gpu.placement("Table.to", device)
-        if self.device == where.name and self._core.is_flat:
+        if self.device == where.name and (self._core.is_flat or self.spans_hosts):
             return self
         return Table(self.core.to(where, _gpu.stream_between(self._gpu, where)))
 
@@ -323,19 +355,13 @@ class Table:
         IndexError and leaves `out` as it was; negative ids do not count from the end.
         """
         op = "gather"
-        wanted = None if dtype is None else _arrays.dtype_name(dtype)
-        stream = self._stream_for(ids, out)
-        checked = _arrays.to_core(op, "ids", ids, stream)
-        if out is None:
+        with self._checking(op):
+            wanted = None if dtype is None else _arrays.dtype_name(dtype)
+            stream = self._stream_for(ids, out)
+            checked = _arrays.to_core(op, "ids", ids, stream)
+            target = None if out is None else _output(op, out, wanted, stream)
+        if target is None:
             return _arrays.converter_like(ids, stream)(self.core.gather(checked, wanted, stream))
-        if not _arrays.is_writable(out) or getattr(out, "requires_grad", False):
-            raise ValueError(
-                f"[{op}] Expected out to be a writable NumPy or CuPy array or a tensor that "
-                f"needs no gradient, got a {type(out).__name__} that is neither."
-            )
-        target = _arrays.to_core(op, "out", out, stream)
-        if wanted not in (None, target.dtype):
-            raise TypeError(f"[{op}] Expected out to have the dtype {wanted}, got {target.dtype}.")
         self.core.gather_into(checked, target, stream)
         if _gpu.is_cupy(out) and _arrays.is_tensor(ids):
             stream.wait(target.gpu)  # It may be torch's, which CuPy knows nothing of.
@@ -352,8 +378,10 @@ class Table:
         op = "scatter"
         if self._frozen:
             raise ValueError(f"[{op}] Expected a writable table, got one that is part of a graph.")
-        stream = self._stream_for(ids, rows)
-        arrays = _arrays.to_core(op, "ids", ids, stream), _arrays.to_core(op, "rows", rows, stream)
+        with self._checking(op):
+            stream = self._stream_for(ids, rows)
+            listed = _arrays.to_core(op, "ids", ids, stream)
+            arrays = listed, _arrays.to_core(op, "rows", rows, stream)
         with self._in_place():
             self.core.scatter(*arrays, stream)
         _arrays.note_write(self._lender)
@@ -367,6 +395,9 @@ class Table:
         The view outlives the table. Writes to a view of a stored dataset never reach its files.
         That of a table that stays on disk is read-only, and maps the file without the cache.
         """
+        if self.spans_hosts:
+            is_copied = _core.has_remote_cache(self._core)  # The copies would miss a write.
+            return Table(self._core.own_rows(), frozen=self._frozen or is_copied).whole()
         own = self.local_range
         return (self if len(own) == len(self) else self.view(slice(own.start, own.stop))).whole()
 
@@ -431,6 +462,7 @@ class Table:
         place = "" if self.device == "cpu" else f", device={self.device}"
         place += f", devices=({', '.join(self.devices)})" if self._in_group else ""
         tiers = "" if self._core.is_flat else f", rows_on_gpu={self.rows_on_gpu}"
+        tiers = tiers if self._hosts is None else f", hosts={self._hosts.num_hosts}"
         cache = "" if (stats := self.cache_stats) is None else f", cache={stats.nbytes}"
         return f"Table(shape={self.shape}, dtype={self.dtype}{place}{tiers}{cache})"
 
@@ -442,6 +474,7 @@ class Table:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Table:
         core = self.core
+        require_one_host("deepcopy", self)
         if self.cache_stats is not None:
             return self._copy_from_disk("deepcopy", core.placement)
         if not core.is_flat:
@@ -474,6 +507,26 @@ class ScatterWatch:
         self.table = table
         self.count = 0
         _watches[id(self)] = self
+
+
+def require_one_host(op: str, table: Table) -> None:
+    if table.spans_hosts:
+        raise TypeError(
+            f"[{op}] Expected a table whose rows are all on this host, got {table}. Only its ranks "
+            "can read it, so use threads in place of worker processes."
+        )
+
+
+def _output(op: str, out: ArrayLike, dtype: str | None, stream: _core.Stream) -> _core.Array:
+    if not _arrays.is_writable(out) or getattr(out, "requires_grad", False):
+        raise ValueError(
+            f"[{op}] Expected out to be a writable NumPy or CuPy array or a tensor that "
+            f"needs no gradient, got a {type(out).__name__} that is neither."
+        )
+    target = _arrays.to_core(op, "out", out, stream)
+    if dtype not in (None, target.dtype):
+        raise TypeError(f"[{op}] Expected out to have the dtype {dtype}, got {target.dtype}.")
+    return target
 
 
 def _is_scalar(value: Any) -> bool:

@@ -265,7 +265,7 @@ void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& s
     scatter_on_cpu(*this, on_host(kScatter, ids, stream), on_host(kScatter, rows, stream), options);
   }
   // Afterwards, so that a reader who started before the end sees a change.
-  for (const Part& part : parts()) part.region->note_write();
+  note_write(*this);
 }
 
 }  // namespace hopstore

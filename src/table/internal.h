@@ -41,6 +41,9 @@ void copy_rows(std::string_view op, const Table& table, std::int64_t first, cons
 
 [[nodiscard]] bool spans_hosts(const Table& table);
 
+/// Changes its `version()`. Across hosts, every rank does so once all have written.
+void note_write(const Table& table);
+
 /// Whether all rows of the table are in a GPU's memory, and none on another host.
 [[nodiscard]] bool is_wholly_on_gpu(const Table& table);
 

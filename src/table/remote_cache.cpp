@@ -165,12 +165,17 @@ void cache_remote_rows(const Table& table, const ArrayView& order, std::int64_t 
     }
     return std::make_shared<const RemoteCache>(kOp, table, ids, stream);
   });
-  const std::scoped_lock lock(spread->cache->mutex);
-  spread->cache->current = made;
+  const std::scoped_lock lock(spread->shared->mutex);
+  spread->shared->cache = made;
 }
 
 std::int64_t bytes_per_cached_row(const Table& table) {
   return dense_bytes("Table", shape_of_rows(table, 1), table.dtype()) + RemoteCache::kIndexBytesPerRow;
+}
+
+bool has_remote_cache(const Table& table) {
+  const auto& spread = TableInternals::spread(table);
+  return spread != nullptr && spread->current_cache() != nullptr;
 }
 
 std::int64_t num_cached_rows(const Table& table) {

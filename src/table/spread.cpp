@@ -25,8 +25,8 @@ std::string Spread::call(std::string_view op) const {
 }
 
 std::shared_ptr<const RemoteCache> Spread::current_cache() const {
-  const std::scoped_lock lock(cache->mutex);
-  return cache->current;
+  const std::scoped_lock lock(shared->mutex);
+  return shared->cache;
 }
 
 std::vector<std::int64_t> held_offsets(const Communicator& comm,

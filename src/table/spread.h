@@ -1,6 +1,7 @@
 // Where the rows of a table lie that is sharded across hosts.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -26,9 +27,11 @@ struct Run {
 
 struct Spread {
   /// A table and its views have one.
-  struct Cache {
+  struct Shared {
+    /// Writes are collective, so this process's count of them is that of all ranks.
+    std::atomic<std::uint64_t> version{0};
     std::mutex mutex;
-    std::shared_ptr<const RemoteCache> current;
+    std::shared_ptr<const RemoteCache> cache;
   };
 
   Communicator comm;
@@ -39,7 +42,7 @@ struct Spread {
   /// end of its last node, and so that no host's memory is empty.
   Table held;
   bool travels_on_gpus = false;
-  std::shared_ptr<Cache> cache = std::make_shared<Cache>();
+  std::shared_ptr<Shared> shared = std::make_shared<Shared>();
   std::shared_ptr<const Spread> base = nullptr;  ///< Of a view: that of the whole table.
   std::int64_t first_row = 0;                    ///< In that.
   std::vector<std::int64_t> edge_offsets = {};   ///< Of a graph's `indptr`: each rank's edges.

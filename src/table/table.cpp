@@ -376,7 +376,13 @@ Table Table::slice(int axis, std::int64_t begin, std::int64_t end) const {
   return TableInternals::with_disk(view, state_->disk);
 }
 
+void note_write(const Table& table) {
+  if (const auto& spread = TableInternals::spread(table)) ++spread->shared->version;
+  for (const Table::Part& part : table.parts()) part.region->note_write();
+}
+
 std::uint64_t Table::version() const {
+  if (state_->spread) return state_->spread->shared->version;
   std::uint64_t sum = 0;
   for (const Part& part : parts()) sum += part.region->version();
   return sum;

@@ -36,7 +36,7 @@ def start_server():
         multiprocessing.forkserver.ensure_running()
 
 
-def _rank_main(pipe, environment, rank, size, work, args, store):
+def _rank_main(pipe, environment, rank, size, work, args, store, prepare):
     gc.freeze()  # Or a collection walks, and so copies, all of torch.
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
@@ -44,6 +44,8 @@ def _rank_main(pipe, environment, rank, size, work, args, store):
         import torch
 
         torch.set_num_threads(1)
+        if prepare is not None:
+            prepare(rank)
         if store is not None:
             torch.distributed.init_process_group(
                 "gloo", f"file://{store}", rank=rank, world_size=size
@@ -54,11 +56,12 @@ def _rank_main(pipe, environment, rank, size, work, args, store):
         pipe.send((False, traceback.format_exc()))
 
 
-def run_ranks(size, work, *args, group=False, timeout=60, killed=(), env=None):
+def run_ranks(size, work, *args, group=False, timeout=60, killed=(), env=None, prepare=None):
     """Returns each rank's `work(comm, *args)`, and None for the `killed`, which must die in it.
 
     The ranks have torchrun's variables, and with `group` also a gloo group. `timeout` is their
-    communicators'. `work` is a function at the top of a module.
+    communicators'. `work` is a function at the top of a module, and so is `prepare(rank)`, which
+    runs before the ranks meet.
     """
     start_server()
     with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +78,7 @@ def run_ranks(size, work, *args, group=False, timeout=60, killed=(), env=None):
         ranks = {}
         for rank in range(size):
             ours, theirs = CONTEXT.Pipe(duplex=False)
-            arguments = theirs, environment, rank, size, work, args, store
+            arguments = theirs, environment, rank, size, work, args, store, prepare
             ranks[ours] = CONTEXT.Process(target=_rank_main, args=arguments)
             ranks[ours].start()
             theirs.close()

@@ -184,9 +184,10 @@ def _use_group(comm):
     if comm.size == 1:
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hs._core, "host_identity", lambda: f"host{comm.rank}")
-        with pytest.raises(NotImplementedError, match=r"one host .* got 1 of 2 here"):
-            hs.init()
+        patch.setenv("HOPSTORE_HOST_ID", f"host {comm.rank}")
+        apart = hs.init()
+    assert (apart.hosts, apart.engine) == ((0, 1), "gloo")
+    assert_in_step(apart)
     if comm.rank == 1:
         with pytest.raises(hs.CommError, match=r"0\.05 s, but rank 0 did not"):
             hs.init(timeout=0.05)

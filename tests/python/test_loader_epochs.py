@@ -198,6 +198,7 @@ def test_stats_add_up_over_epochs():
     list(loader), list(loader)
     stats = loader.stats()
     assert (stats.pop("batches"), stats.pop("copy")) == (26, 0)
+    assert [stats.pop(key) for key in ("bytes_sent", "remote_rows", "cache_hit_rate")] == [0, 0, 0]
     assert stats.keys() == {"sample", "gather", "wait"}
     assert all(seconds > 0 for seconds in stats.values())
 

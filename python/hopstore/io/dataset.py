@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import reprlib
-import zlib
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from hopstore._sizes import parse_size
@@ -13,6 +12,7 @@ from hopstore.graph import Graph
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.manifest import UNTYPED, EdgeKey
 from hopstore.io.sets import EdgeSet, NodeSet
+from hopstore.io.sharding import checked_options, shard_dataset
 from hopstore.table import Table
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def open_dataset(
     *,
     comm: Communicator | None = None,
     cache: int | str | None = None,
+    topology: str = "sharded",
+    remote_cache: int | str | None = None,
 ) -> Dataset:
     """Maps the dataset at `path`, in a time that does not depend on its size.
 
@@ -42,21 +44,21 @@ def open_dataset(
 
     With `comm` it is collective. Several ranks each read their share of the graphs and tables into
     shared memory, where all of them see every row and every scatter. Tables that `cache` keeps on
-    disk are not shared, and each rank's cache gets an equal part of the size.
+    disk are not shared, and each rank's cache gets an equal part of its host's.
+
+    Across hosts, `topology="host"` keeps all edges once on each host, and `remote_cache` is a size
+    within which each keeps the other hosts' node rows that are most likely to be sampled.
     """
     op = "open"
     if comm is None:
+        checked_options(op, topology, remote_cache)
         return _open(op, path, cache, ranks=1)
     with require_comm(op, comm).together(op):
-        dataset = _open(op, path, cache, ranks=comm.size)
+        budget = checked_options(op, topology, remote_cache)
+        dataset = _open(op, path, cache, ranks=comm.hosts.count(comm.host))
         if comm.size > 1:
-            require_same_dataset(op, comm, dataset)
-            if len(set(comm.core.all_gather(b"%d" % (cache is None), op))) > 1:
-                raise ValueError(f"[{op}] Expected cache on all ranks or none, got it on some.")
-            for edges in dataset._edges.values():
-                edges._shard(comm, features=cache is None)
-            for nodes in dataset._nodes.values():
-                nodes._shard(comm, features=cache is None)
+            features = cache is None
+            shard_dataset(op, dataset, comm, features=features, topology=topology, budget=budget)
         return dataset
 
 
@@ -75,18 +77,6 @@ def _open(op: str, path: str | os.PathLike[str], cache: int | str | None, *, ran
         for place, table in zip(places, tables, strict=True):
             setattr(*place, table)
     return dataset
-
-
-def require_same_dataset(op: str, comm: Communicator, dataset: Dataset) -> None:
-    """Collective. The manifest has each file's checksum, so copies of one dataset are the same."""
-    own = f"{zlib.crc32(repr(dataset.manifest).encode()):08x}{str(dataset.path)!r}"
-    opened = [each.decode() for each in comm.core.all_gather(own.encode(), op)]
-    for rank, other in enumerate(opened):
-        if other[:8] != opened[0][:8]:
-            raise ValueError(
-                f"[{op}] Expected every rank to open the same dataset, got {opened[0][8:]} on rank "
-                f"0 and {other[8:]} on rank {rank}, whose manifests differ."
-            )
 
 
 class SeveralTypesError(AttributeError, ValueError):

@@ -149,10 +149,16 @@ class EdgeSet:
             table._frozen = True  # The graph would not follow a write. Pickling forgets this.
         return table
 
-    def _shard(self, comm: Communicator, *, features: bool) -> None:
-        self.graph = self.graph.shard(comm)
+    def _shard(self, comm: Communicator, holders: Communicator, *, features: bool) -> None:
+        """`holders` are the ranks that share one copy of the graph."""
+        with comm.together("open"):
+            self.graph = graph = self.graph.shard(holders)
+        if graph.spans_hosts:  # It is collective there, so it cannot wait for a first use.
+            self._in_id_order("weights")
+            self._in_id_order("times")
         if features and self.edge_attr is not None:
-            self.edge_attr = self.edge_attr.shard(comm, self.graph.indices.partition)
+            partition = graph.indices.partition if holders is comm else None
+            self.edge_attr = self.edge_attr.shard(comm, partition)
 
     def _contents(self) -> list[str]:
         graph = self.graph
@@ -164,12 +170,17 @@ class EdgeSet:
 
 
 def _placed(values: Table, edge_ids: Table) -> Table:
-    """Return a table on the host that has `values[i]` in row `edge_ids[i]`."""
-    table = Table.zeros(values.shape, values.dtype)
-    given, ids = values.to("cpu").whole(), edge_ids.to("cpu").whole()
-    for start in range(0, len(ids), _CHUNK):
+    """Return a table in host memory that has `values[i]` in row `edge_ids[i]`."""
+    comm = values._hosts
+    if comm is None:
+        table = Table.zeros(values.shape, values.dtype)
+        given, ids, most = values.to("cpu").whole(), edge_ids.to("cpu").whole(), len(values)
+    else:
+        table = Table.zeros(values.shape, values.dtype, comm=comm)
+        given, ids, most = values.local(), edge_ids.local(), max(values.partition)
+    for start in range(0, most, _CHUNK):
         part = slice(start, start + _CHUNK)
-        rows = _arrays.checked_ids("Dataset", "the stored edge_ids", ids[part], len(ids))
+        rows = _arrays.checked_ids("Dataset", "the stored edge_ids", ids[part], len(table))
         table.scatter(np.asarray(rows), given[part])
     return table
 

@@ -41,6 +41,11 @@ class ReadAhead:
         edges = [[] if key in plan.without_ids else e.attributes for key, e in source.edges.items()]
         self._nodes = list(_with_tables([nodes.attributes for nodes in source.nodes.values()]))
         self._edges = list(_with_tables(edges))
+        tables = [a.table for _, a in self._nodes + self._edges if a.table is not None]
+        if plan.core.spans_hosts or any(table.spans_hosts for table in tables):
+            # The thread then outlives its epoch, and so must hold none of Python's memory.
+            self._nodes = [each for each in self._nodes if not _borrows(each[1])]
+            self._edges = [each for each in self._edges if not _borrows(each[1])]
         self.lenders = [a.lender for _, a in self._nodes + self._edges if a.lender is not None]
 
     def tables(self) -> dict[str, Any]:
@@ -157,6 +162,11 @@ class _Filler:
 
 def _no_ids() -> torch.Tensor:
     return torch.empty(0, dtype=torch.long)
+
+
+def _borrows(attribute: Attribute) -> bool:
+    table = attribute.table
+    return table is not None and table.core.region.is_borrowed and table.cache_stats is None
 
 
 def _with_tables(by_type: Sequence[Sequence[AnyAttribute]]) -> Iterator[tuple[int, Attribute]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import os
 import time
@@ -134,9 +133,10 @@ class Loading(BatchMaking):
         """Return the seconds that all epochs' `batches` have taken so far.
 
         `sample`, `gather` and `copy`, which is for pinning or to a GPU, are summed over workers.
-        `wait` is how long the training loop stood still for a batch.
+        `wait` is how long the training loop stood still for a batch. Across hosts, `bytes_sent` is
+        this rank's, and `cache_hit_rate` the share of its `remote_rows` that its host had cached.
         """
-        return dataclasses.asdict(self._stats)
+        return self._stats.report()
 
     def __len__(self) -> int:
         return len(self._schedule)

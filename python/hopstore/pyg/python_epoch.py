@@ -13,6 +13,7 @@ from hopstore.pyg import workers
 from hopstore.pyg.jobs import Result, finish_job, run_job
 from hopstore.pyg.progress import Progress
 from hopstore.pyg.source import Source
+from hopstore.table import Table, require_one_host
 
 if TYPE_CHECKING:
     from hopstore.pyg.loading import Loading
@@ -23,6 +24,7 @@ def python_epoch(
 ) -> PythonEpoch:
     results: Iterator[Result]
     if loader._needs_processes():
+        _require_one_host(loader._op, source)
         results = workers.start_epoch(loader, source, progress)
     else:
         results = (run_job(loader, job, None) for job in progress.jobs())
@@ -32,6 +34,14 @@ def python_epoch(
         return batch if pin is None else pin(batch)
 
     return PythonEpoch(results, finish, progress, loader._stats)
+
+
+def _require_one_host(op: str, source: Source) -> None:
+    owners: list[Any] = [*source.nodes.values(), *source.edges.values()]
+    values = [value for owner in owners for value in owner.values.values()]
+    for value in [*values, *(edges.graph.indptr for edges in source.edges.values())]:
+        if isinstance(value, Table):
+            require_one_host(op, value)
 
 
 class PythonEpoch(Iterator[Any]):

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from hopstore import _arrays, _core, _gpu
-from hopstore.graph import Graph, require_times, timed, weighted
+from hopstore.graph import Graph, on_host, require_times, timed, weighted
 from hopstore.pyg.indexing import as_tensor
 from hopstore.table import Table
 
@@ -44,7 +44,9 @@ def latest_graph(ends: Any, size: tuple[int, int], device: str) -> Graph | None:
 
 def with_values(op: str, name: str, graph: Graph, values: Any, kind: str) -> Graph:
     """Return `graph` with `values` as its "weights", "times" or "source times"."""
-    array = as_array(op, name, values if kind == "weights" else require_times(op, name, values))
+    is_sharded = graph.spans_hosts and isinstance(values, Table)
+    given = values if kind == "weights" else require_times(op, name, values)
+    array: Any = values if is_sharded else as_array(op, name, given)
 
     def make() -> Graph:
         if kind == "weights":
@@ -54,6 +56,8 @@ def with_values(op: str, name: str, graph: Graph, values: Any, kind: str) -> Gra
         _bases[made] = graph
         return made
 
+    if graph.spans_hosts:
+        return make()  # It is collective, so no rank may find one that another has dropped.
     host = np.ascontiguousarray(_arrays.to_core(op, name, array.cpu()))
     raw = host.reshape(-1).view(np.uint32 if host.nbytes % 4 == 0 else np.uint8)
     mark = _fingerprint(op, name, raw, 1 << 32)
@@ -64,7 +68,7 @@ def as_array(op: str, name: str, values: Any) -> torch.Tensor:
     """Return numbers that are in a tensor, a table, an array or a list as a tensor to read."""
     if not isinstance(values, Table):
         return as_tensor(op, name, values)
-    whole = values if values.core.is_flat else values.to("cpu")
+    whole = values if values.core.is_flat else on_host(values)
     tensor: torch.Tensor = _arrays.to_torch(whole.core.whole())
     return tensor
 

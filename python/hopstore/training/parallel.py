@@ -24,7 +24,8 @@ from torch._C._distributed_c10d import GradBucket, TCPStore
 
 from hopstore._torch_group import destroy_default_group
 from hopstore.comm import Communicator
-from hopstore.io.dataset import Dataset, require_same_dataset
+from hopstore.io.dataset import Dataset
+from hopstore.io.sharding import require_same_dataset
 from hopstore.settings import get_num_threads
 from hopstore.training.loop import Options
 from hopstore.training.team import Team

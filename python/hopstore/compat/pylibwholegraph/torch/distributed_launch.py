@@ -92,7 +92,7 @@ def distributed_launch(args: Namespace, main_func: Callable[[], object]) -> None
         ranks: dict[str, Any] = {name: _number(args, name) for name in names}
         _run(replace(master, **ranks), main_func)
     elif agent == "mpi":
-        _, rank, size = _launch.find_ranks(_core.default_timeout())
+        rank, size = _launch.rank_and_size()
         _run_on_host(rank, size, master, main_func)
     else:
         hosts, size = _number(args, "world_size", "1"), _number(args, "local_size", "1")
