@@ -30,6 +30,9 @@ class Transport {
   /// Such as "gloo".
   [[nodiscard]] virtual std::string engine() const = 0;
 
+  /// Ranks that have one name here share memory. By default it is `host_name()`.
+  [[nodiscard]] virtual std::string host() const;
+
   /// Whether it may be used while another thread uses the engine, as a loader's thread does.
   [[nodiscard]] virtual bool is_thread_safe() const = 0;
 

@@ -29,6 +29,10 @@ std::shared_ptr<Transport> on_channel(Transport& whole, std::string_view op,
 
 }  // namespace
 
+std::string Transport::host() const {
+  return host_name();
+}
+
 Communicator Communicator::over(std::shared_ptr<Transport> transport, Seconds timeout) {
   constexpr std::string_view kOp = "Communicator";
   if (transport == nullptr) {
@@ -40,7 +44,7 @@ Communicator Communicator::over(std::shared_ptr<Transport> transport, Seconds ti
   state.post.emplace(std::move(transport));
 
   const std::vector<UniqueId> ids = gather_values(comm, kOp, UniqueId::create());
-  const std::vector<std::string> places = comm.all_gather(host_name(), kOp);
+  const std::vector<std::string> places = comm.all_gather(state.transport().host(), kOp);
   std::map<std::string, int> numbers;
   for (int rank = 0; rank < state.size; ++rank)
     state.hosts[rank] = numbers.try_emplace(places[rank], numbers.size()).first->second;

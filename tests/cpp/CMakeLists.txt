@@ -15,6 +15,7 @@ if(HOPSTORE_GOOGLETEST)
     disk_test.cpp
     draws_test.cpp
     graph_test.cpp
+    hosts_test.cpp
     ingest_test.cpp
     loader_test.cpp
     memory_test.cpp
