@@ -1,6 +1,5 @@
 """Trials that every rank runs at once: sharded tables, loading from files, and their peers."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import cache
@@ -23,16 +22,16 @@ def comm() -> hs.Communicator:
     return hs.init()
 
 
-def _each(value: float) -> list[float]:
+def each(value: float) -> list[float]:
     return [float(text) for text in comm().all_gather(repr(value).encode())]
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     """Start on all ranks together. Return this rank's result and the slowest one's seconds."""
     comm().barrier()
     start = time.perf_counter()
     result = work()
-    return result, max(_each(time.perf_counter() - start))
+    return result, max(each(time.perf_counter() - start))
 
 
 def _share(rank: int) -> range:
@@ -40,12 +39,12 @@ def _share(rank: int) -> range:
     return range(workload.num_nodes())[rank * step : (rank + 1) * step]
 
 
-def _gathering(gather: Callable[[Any], Any], among: range) -> Trial:
+def gathering(gather: Callable[[Any], Any], among: range) -> Trial:
     import torch
 
     def trial(rng: np.random.Generator) -> dict[str, float]:
         ids = torch.from_numpy(rng.integers(among.start, among.stop, ROWS_A_RANK))
-        rows, seconds = _timed(lambda: gather(ids))
+        rows, seconds = timed(lambda: gather(ids))
         workload.check_rows("x", ids, rows)
         return {"value": 1e3 * seconds}
 
@@ -53,22 +52,19 @@ def _gathering(gather: Callable[[Any], Any], among: range) -> Trial:
 
 
 @cache
-def _gloo() -> Any:
+def gloo() -> Any:
+    import exchange
     import torch
 
     torch.set_num_threads(hs.get_num_threads())
-    store = Path(os.environ["TORCHELASTIC_RUN_ID"], "store")  # That is the section's own folder.
-    torch.distributed.init_process_group(
-        "gloo", f"file://{store}", rank=comm().rank, world_size=comm().size
-    )
-    return torch.distributed
+    return exchange.group()
 
 
 @cache
 def _distributed_tensor() -> Any:
     import torch
 
-    _gloo()
+    gloo()
     wholegraph = import_module("hopstore.compat.pylibwholegraph.torch")
     return wholegraph.create_wholememory_tensor_from_filelist(
         wholegraph.get_global_communicator(),
@@ -84,33 +80,16 @@ def gather(shift: int | None = None) -> Trial:
     """From all shards, or from that of the rank `shift` places on."""
     owner = (comm().rank + (shift or 0)) % comm().size
     among = range(workload.num_nodes()) if shift is None else _share(owner)
-    return _gathering(_distributed_tensor().gather, among)
+    return gathering(_distributed_tensor().gather, among)
 
 
 def gloo_gather() -> Trial:
     """Ids go to their owners, and rows come back. Every large buffer is reused."""
-    import torch
+    import exchange
 
-    group, own = _gloo(), _share(comm().rank)
-    shard = torch.from_numpy(workload.mapped("x")[own.start : own.stop].copy())
-    asked = torch.empty(comm().size * ROWS_A_RANK, dtype=torch.int64)
-    sent = torch.empty(len(asked), workload.FEATURES)
-    received, out = torch.empty(2, ROWS_A_RANK, workload.FEATURES)
-
-    def run(ids: Any) -> Any:
-        owners = (ids // len(_share(0))).to(torch.uint8)
-        order = owners.argsort(stable=True)
-        wanted = owners.bincount(minlength=comm().size)
-        served = torch.empty_like(wanted)
-        group.all_to_all_single(served, wanted)
-        count = int(served.sum())
-        group.all_to_all_single(asked[:count], ids[order], served.tolist(), wanted.tolist())
-        torch.index_select(shard, 0, asked[:count] - own.start, out=sent[:count])
-        group.all_to_all_single(received, sent[:count], wanted.tolist(), served.tolist())
-        places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
-        return torch.index_select(received, 0, places, out=out)
-
-    return _gathering(run, range(workload.num_nodes()))
+    gloo()
+    rows = exchange.ShardedRows("x", ROWS_A_RANK)
+    return gathering(lambda ids: rows.gather(exchange.route(ids)), range(workload.num_nodes()))
 
 
 def dataset_memory(sharded: bool) -> Trial:
@@ -118,12 +97,12 @@ def dataset_memory(sharded: bool) -> Trial:
 
     def held() -> float:
         comm().barrier()
-        return sum(_each(proc_bytes("Pss:", "smaps_rollup")))
+        return sum(each(proc_bytes("Pss:", "smaps_rollup")))
 
     def trial(rng: np.random.Generator) -> dict[str, float]:
         before = held()
         path = workload.folder() / "graph.hop"
-        ds, seconds = _timed(lambda: hs.open(path, comm=comm() if sharded else None))
+        ds, seconds = timed(lambda: hs.open(path, comm=comm() if sharded else None))
         assert ds.x is not None and ds.y is not None
         tables = ds.x, ds.y, ds.graph.indptr, ds.graph.indices
         for table in tables:
@@ -140,7 +119,7 @@ def _loading(load: Callable[[], NDArray[Any]], rows: range, total: int) -> Trial
     """GB/s of all ranks, which load `total` rows together, and this one `rows`."""
 
     def trial(_: np.random.Generator) -> dict[str, float]:
-        loaded, seconds = _timed(load)
+        loaded, seconds = timed(load)
         workload.check_rows("x", np.arange(rows.start, rows.stop), loaded)
         return {"value": total * loaded[0].nbytes / seconds / 1e9}
 

@@ -4,18 +4,12 @@ Each section starts its own ranks, which take every turn together.
 """
 
 import argparse
-import multiprocessing
 import os
-import sys
-import tempfile
 from pathlib import Path
 
-import cases_ranks
-import numpy as np
+from launch import run_on_ranks
 from plan import Entry, Ratio, Section
 from prepare import prepare, prepare_files
-from report import Figures, report
-from turns import take_turns
 
 
 def _entry(case: str, **arguments: object) -> Entry:
@@ -114,28 +108,6 @@ SECTIONS = {
 }
 
 
-def measure(section: Section, rank: int) -> Figures:
-    trials = {
-        name: getattr(cases_ranks, entry.case)(**entry.arguments)
-        for name, entry in section.entries.items()
-    }
-    return take_turns(
-        section, lambda name, seed: trials[name](np.random.default_rng([*seed, rank]))
-    )
-
-
-def run_rank(name: str, rank: int, folder: str) -> None:
-    size, section = SECTIONS[name]
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
-    os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size), TORCHELASTIC_RUN_ID=folder)
-    comm = cases_ranks.comm()
-    figures = measure(section, rank)
-    if rank == 0:
-        print("\n".join(report(section, figures)), flush=True)
-    comm.barrier()
-    os._exit(0)  # Tearing down a gloo group may deadlock.
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
@@ -147,19 +119,9 @@ def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
     prepare_files()
-    context = multiprocessing.get_context("spawn")
     for name in args.only:
-        with tempfile.TemporaryDirectory() as folder:
-            ranks = [
-                context.Process(target=run_rank, args=(name, rank, folder))
-                for rank in range(SECTIONS[name][0])
-            ]
-            for process in ranks:
-                process.start()
-            for process in ranks:
-                process.join()
-        if any(process.exitcode for process in ranks):
-            sys.exit(f"A rank failed in the section {name!r}.")
+        size, section = SECTIONS[name]
+        run_on_ranks(section, size)
 
 
 if __name__ == "__main__":
