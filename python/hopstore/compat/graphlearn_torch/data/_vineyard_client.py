@@ -21,6 +21,7 @@ import pyarrow as pa
 from hopstore import _checks
 
 _EXTENSION = "vineyard._C"
+_EMPTY_BLOB = 1 << 63
 _LOADING = threading.Lock()
 
 _Value = TypeVar("_Value")
@@ -166,7 +167,7 @@ class Meta:
     def buffer(self, key: str, nbytes: int = 0) -> pa.Buffer:
         """Return a view of the blob `key`, which must hold `nbytes` or more."""
         meta = self.member(key, "vineyard::Blob")
-        if meta.count("length") == 0:
+        if meta.number == _EMPTY_BLOB:  # The daemon may give any blob's "length" as 0.
             buffer = pa.py_buffer(b"")
         elif (owner := meta.count("instance_id")) != self._client.instance_id:
             here = self._client.instance_id
