@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -82,10 +83,9 @@ def _default_entry(op: str, url: str, odps: Any) -> Any:
     """A bare `ODPS()` is never made, since it would turn to a public endpoint."""
     with _naming(op, url):
         entry = odps.ODPS.from_global()
-        try:
-            entry = odps.ODPS.from_environments() if entry is None else entry
-        except TypeError:  # There is an endpoint but no token.
-            entry = None
+        if entry is None and os.environ.get("ODPS_ENDPOINT") != "":  # So would an empty one.
+            with suppress(TypeError):  # There is an endpoint but no token.
+                entry = odps.ODPS.from_environments()
     if entry is None:
         raise RuntimeError(
             f"[{op}] {url}: Expected a MaxCompute account, got none. Pass odps=odps.ODPS(...), "

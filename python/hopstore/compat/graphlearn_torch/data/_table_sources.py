@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from hopstore import get_num_threads
 from hopstore.compat._warning import warn
 from hopstore.compat.graphlearn_torch.data import _odps
 from hopstore.io.sheets.opening import expand, open_sheet
-from hopstore.io.sheets.rows import Rows, input_error, is_number
+from hopstore.io.sheets.rows import Columns, Rows, input_error, is_number, show
 from hopstore.io.sheets.sheet import NoRowsError, ReadOptions, Role, Sheet, Wanted
 from hopstore.io.sheets.tables import SchemaSheet, TableSheet
 from hopstore.io.sheets.text.reader import TextFile
@@ -65,6 +65,8 @@ def read(source: Source, convert: Callable[[Rows], _Result]) -> list[_Result]:
 
         def converted(batch: pa.RecordBatch, start: int) -> list[_Result]:
             sheet = TableSheet(pa.Table.from_batches([batch]), table)
+            # For messages, where a Path would drop a slash.
+            sheet.columns = replace(sheet.columns, path=cast(Path, table))
             return [
                 convert(Rows(rows.columns, rows.values, rows.line_numbers() + start))
                 for rows in _batches(sheet, source.role)
@@ -75,17 +77,25 @@ def read(source: Source, convert: Callable[[Rows], _Result]) -> list[_Result]:
     threads = min(source.threads, get_num_threads())
     results: list[_Result] = []
     pending: deque[Future[_Result]] = deque()
+    named: Columns | None = None  # Of the first file that has names.
     with ThreadPoolExecutor(threads, "hopstore-read") as pool:
         for opening in _openings(source):
             with suppress(NoRowsError), closing(opening()) as sheet:
-                for rows in _batches(sheet, source.role):
+                batches = _batches(sheet, source.role)
+                if sheet.columns.names:
+                    named = named or sheet.columns
+                    _require_same_order(named, sheet.columns)
+                for rows in batches:
                     pending.append(pool.submit(convert, rows))
                     if len(pending) > threads:
                         results.append(pending.popleft().result())
                 _log.info("[%s] %s: %s.", OP, sheet.columns.path, sheet.summary())
                 for text in sheet.warnings():
                     warn(f"[{OP}] {_without_flags(text)}")
-        return results + [each.result() for each in pending]
+        results += [each.result() for each in pending]
+    if not results and isinstance(table, str | os.PathLike):
+        warn(f"[{OP}] {os.fspath(table)}: It has no rows, so there are no {source.role}.")
+    return results
 
 
 def _openings(source: Source) -> list[Callable[[], Sheet]]:
@@ -120,6 +130,23 @@ def _batches(sheet: Sheet, role: Role) -> Iterator[Rows]:
         raise input_error(path, f"Expected at least 2 columns, {_MEANING[role]}, got {width}.")
     if isinstance(sheet, TextFile):
         # Both fields are asked, so that a first row with a bad id is reported, not dropped.
-        has_numbers = any(is_number(field.partition(":")[0]) for field in sheet.sample[0][:2])
+        first = sheet.sample[0][:2]
+        has_numbers = any(is_number(field.partition(":")[0]) for field in first)
+        if not has_numbers and first[0].startswith(("[", "{")):  # It would pass for a header.
+            raise input_error(path, "Expected Parquet, Arrow or delimited text, got JSON.")
         sheet.settle_header([], [0], lambda _: False, presume=not has_numbers)
+        if width > 2 and (names := sheet.columns.names) and not names[0]:
+            problem = (
+                f"Expected {_MEANING[role]} in the first columns, got the header {show(names)}, as "
+                "pandas and R write it above row numbers. Save the table without its index."
+            )
+            raise input_error(path, problem)
     return sheet.batches(Wanted(exact=[0, 1]))
+
+
+def _require_same_order(first: Columns, later: Columns) -> None:
+    """Columns go by position, so a file may name them otherwise, but not move them."""
+    for one, other in (first, later), (later, first):
+        if any(one.name(i) != other.name(i) and one.name(i) in (other.names or ()) for i in (0, 1)):
+            expected = f"the order of {first.path}'s columns, {show(first.names)}"
+            raise input_error(later.path, f"Expected {expected}, got {show(later.names)}.")

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hopstore.compat._torch import torch
+from hopstore.compat._warning import warn
 from hopstore.compat.graphlearn_torch import _tensors
-from hopstore.compat.graphlearn_torch.data._table_sources import Source, read
+from hopstore.compat.graphlearn_torch.data._table_sources import OP, Source, read
 from hopstore.io.importing.ids import IdReader
 from hopstore.io.importing.numbers import BlockReader, read_numbers
 from hopstore.io.sheets.rows import Rows, is_text
@@ -48,6 +49,11 @@ def read_nodes(source: Source) -> Nodes:
 
     blocks, start = BlockReader("float32"), 0
     table = Table.zeros((len(ids), blocks.read(batches[0], [1]).shape[1]))
+    if table.shape[1] == 1 and (columns := batches[0].columns).width > 2:
+        warn(
+            f"[{OP}] {columns.path}: Each node gets one feature, from {columns.label(1)}, and the "
+            "later columns are ignored. Several features go in that one column, as in '0.5:2:-1'."
+        )
     batches.reverse()
     while batches:  # Each is let go once it is in place.
         block = blocks.read(batches.pop(), [1])
@@ -67,7 +73,7 @@ def _find(batches: list[Rows], row: Any) -> tuple[Rows, int]:
 
 
 def _ids(rows: Rows, position: int) -> NDArray[np.int64]:
-    values = IdReader().read(rows, position)
+    values = IdReader(takes_floats=False).read(rows, position)
     if values.type != pa.int64():
         row = next((i for i, text in enumerate(values.to_pylist()) if not _is_id(text)), 0)
         raise rows.error(row, position, _ID)

@@ -18,6 +18,7 @@ from hopstore.compat.graphlearn_torch.data.graph import Graph, checked_mode
 __all__ = ["TableDataset", "rebuild_table_dataset", "reduce_table_dataset"]
 
 _OP = "TableDataset"
+_SPLIT = "train_idx", "val_idx", "test_idx"
 
 
 class TableDataset(Dataset):
@@ -82,13 +83,18 @@ class TableDataset(Dataset):
         for key, gapped in rows_of.items():
             _require_labels_by_id(label.get(key) if isinstance(label, Mapping) else label, gapped)
 
-        for name in kwargs:
-            for each in ("train_idx", "val_idx", "test_idx") if name == "node_split" else (name,):
-                self[each] = given[each]
-        self.init_graph(shaped(edges), graph_mode=graph_mode, directed=directed, device=device)
-        placement = shaped(split_ratio), device_group_list, device
-        self.init_node_features(shaped(features), shaped(rows_of), sort_func, *placement)
-        self.init_node_labels(label)
+        before = dict(vars(self))
+        try:
+            for name in kwargs:
+                for each in _SPLIT if name == "node_split" else (name,):
+                    self[each] = given[each]
+            self.init_graph(shaped(edges), graph_mode=graph_mode, directed=directed, device=device)
+            placement = shaped(split_ratio), device_group_list, device
+            self.init_node_features(shaped(features), shaped(rows_of), sort_func, *placement)
+            self.init_node_labels(label)
+        except BaseException:
+            vars(self).update(before)  # Or the new graph would stay, beside the old features.
+            raise
 
 
 def _is_built(value: Any) -> bool:
