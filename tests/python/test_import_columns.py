@@ -112,6 +112,15 @@ def test_the_first_two_of_several_bare_columns_are_the_ends(tmp_path):
         assert ("--dst 1 or --dst 2" in err) == warns
 
 
+@pytest.mark.parametrize(("sizes", "row"), [("7 6", "{} {}"), ("7 7 6", "{} {} 9")])
+def test_a_first_row_that_counts_nodes_and_edges_gets_a_warning(tmp_path, sizes, row):
+    edges = "\n".join([sizes, *(row.format(i, i + 1) for i in range(6))])
+    assert "--skip 1" in imported(tmp_path, edges=edges)[1]
+    for flags, count in ((["--skip", "1"], 6), (["--src", "0"], 7)):
+        ds, err = imported(tmp_path, *flags, edges=edges)
+        assert (ds.num_edges, err) == (count, "")
+
+
 def test_later_edge_files_may_have_the_columns_in_another_order(tmp_path):
     for name, text in enumerate(["p,q\n1,2\n", "Q,P\n4,3\n", "5,6\n"]):
         (tmp_path / f"{name}.e").write_text(text)
@@ -130,6 +139,8 @@ def test_the_header_of_r_has_no_field_above_the_row_names(tmp_path, title):
 def test_a_first_row_that_counts_the_columns_gets_a_warning(tmp_path):
     for files, flag in [
         ({"edges": "0,1\nann,bob\n"}, "--header"),
+        ({"edges": "0,1\n350,1033\n"}, "--header"),
+        ({"edges": "0,1,2\n1,2,0.5\n"}, "--header"),
         ({"edges": "0 1\n", "features": "0,1,2\n5,6,7\n"}, "--features-header"),
     ]:
         assert f"pandas writes such a header. {flag}" in imported(tmp_path, **files)[1]

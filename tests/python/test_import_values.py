@@ -149,6 +149,7 @@ def test_features_with_ids_find_their_nodes(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        ({"features": "2.0,0.5\n0.0,1.5\n1.0,2.5\n"}, "--features-id COL"),
         ({"features": "2,0.5\n0,1.5\n1,2.5\n"}, "--features-id COL"),
         (
             {"features": "id,f\n1,2\n0,2\n1,3\n"},

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hopstore.io.importing.adjacency import Adjacency, Values
+from hopstore.io.importing.edge_lists import check_edge_list
 from hopstore.io.importing.numbering import Numbering
 from hopstore.io.importing.numbers import BlockReader
 from hopstore.io.importing.parts import Parts, guess, names_in, require_two_columns
 from hopstore.io.importing.plan import EdgePlan
-from hopstore.io.importing.roles import check_edge_list, edge_columns
+from hopstore.io.importing.roles import edge_columns
 from hopstore.io.importing.times import Clock
 from hopstore.io.importing.weights import Weights
 from hopstore.io.importing.workshop import Workshop

@@ -107,7 +107,10 @@ class IdReader:
     def finish(self, warn: Warn) -> None:
         """Warn of ids that may be a typo among integers, or integers written as 1.0."""
         if self._first_float:
-            warn(f"Ids written like {self._first_float} are taken as the integers that they equal.")
+            warn(
+                f"Ids written like {self._first_float} are taken as the integers that they equal. "
+                "If a spreadsheet has rounded them, distinct nodes are merged."
+            )
         word = self._first_word
         is_float = is_number(word) and not word.isdigit()
         if word and (is_float or 4 * self._num_integers >= self._num_ids):

@@ -115,7 +115,7 @@ class Numbering:
             else:
                 plain = matches(ids, "0|[1-9][0-9]{0,10}")
                 values = np.full(len(ids), -1)
-                values[plain] = ids.filter(plain).cast(pa.int64()).to_numpy()
+                values[plain] = ids.filter(pa.array(plain)).cast(pa.int64()).to_numpy()
             if self.first_id:
                 values = values - self.first_id
             out[:] = values

@@ -73,7 +73,8 @@ def features_id_column(sheet: Sheet, *, is_expected: bool) -> list[int]:
     if not named and (is_expected or not any(map(is_number, firsts))):
         return [0]
     is_counted = firsts == [str(i) for i in range(len(firsts))]
-    is_distinct = len(set(firsts)) == len(firsts) > 2 and all(map(str.isdigit, firsts))
+    are_whole = all(map(str.isdigit, firsts)) or _are_shuffled_floats(sheet.sample)
+    is_distinct = len(set(firsts)) == len(firsts) > 2 and are_whole
     if named or (is_distinct and not (index and is_counted)):
         problem = (
             f"Expected clear ids or none, got {columns.labels(named or [0])}, which may be ids. "
@@ -81,6 +82,15 @@ def features_id_column(sheet: Sheet, *, is_expected: bool) -> list[int]:
         )
         raise input_error(columns.path, problem)
     return []
+
+
+def _are_shuffled_floats(sample: Sequence[Sequence[str]]) -> bool:
+    """Whether only the first column is whole, and out of order, as ids are from numpy.savetxt."""
+    if len(sample[0]) < 2 or not all(is_number(value) for row in sample for value in row[:2]):
+        return False
+    firsts, seconds = ([float(row[i]) for row in sample] for i in range(2))
+    are_ids = all(each >= 0 and each.is_integer() for each in firsts) and firsts != sorted(firsts)
+    return are_ids and not all(each.is_integer() for each in seconds)
 
 
 def split_id_column(
@@ -140,30 +150,6 @@ def edge_columns(
             "choose them."
         )
     return [source, destination]
-
-
-def check_edge_list(sheet: Sheet, count: int, warn: Warn) -> None:
-    """Stop or warn where the first two columns of a text without a header may not be the ends."""
-    columns, width = sheet.columns, sheet.columns.width
-    if columns.names or columns.unit != "line" or width < 3:
-        return
-    sample = sheet.sample
-    values = {value for row in sample for value in row}
-    is_square = count == width and (width > 4 or values <= {"0", "1"})
-    if (is_square or (count == 2 and width > 4)) and all(map(is_number, values)):
-        problem = (
-            f"Expected an edge a row, got {count:,} rows of {width:,} numbers, like "
-            f"{'an adjacency matrix' if is_square else 'an edge a column'}. Save it with an edge "
-            "a row, or pass --src 0 --dst 1 if it has that."
-        )
-        raise input_error(columns.path, problem)
-    first, second, third = ({row[i] for row in sample} for i in range(3))
-    are_relations = len(second) <= len(third) and not any(map(is_number, second))
-    if are_relations and first & third and not second & (first | third):
-        warn(
-            f"{columns.path}: destinations are taken from column 1, but the sources recur in "
-            "column 2, as in triples of head, relation and tail. --dst 1 or --dst 2 settles it."
-        )
 
 
 def _named_pairs(columns: Columns, given: list[int | None]) -> list[tuple[tuple[int, int], bool]]:

@@ -1,7 +1,7 @@
 """Weighs the evidence on whether a file's first row names its columns."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from hopstore.io.sheets.rows import MISSING, is_number
 
@@ -68,8 +68,8 @@ def counts_columns(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool
     return bool(below) and all(value == str(i) for i, value in enumerate(first))
 
 
-def has_integers(rows: Sequence[Sequence[str]]) -> bool:
-    return any(value.lstrip("-").isdigit() for row in rows for value in row)
+def has_integers(values: Iterable[str]) -> bool:
+    return any(value.lstrip("-").isdigit() for value in values)
 
 
 def _mostly_numbers(column: Sequence[str]) -> bool:

@@ -148,7 +148,10 @@ class TextFile(Sheet):
 
     def _require_rows(self) -> None:
         if self._has_header and not self._below:
-            raise no_rows(self.path, f"only the header {show(self._first)}")
+            got = f"only the header {show(self._first)}"
+            if (self._top.cut.comments.lines > self._first_line).any():
+                got += " and comments. If ids start with # or %, pass --no-comments"
+            raise no_rows(self.path, got)
 
     def _is_last_row_open(self) -> bool:
         return self._source.lacks_last_line_end and self._last_line == self._source.line - 1
@@ -165,11 +168,15 @@ class TextFile(Sheet):
     def _doubt_counted_header(self, verdict: bool | None) -> bool | None:
         """A first row 0, 1, 2 is the more likely pandas' header, the less it is like the rest."""
         width, is_features = self.columns.width, self._options.role == "features"
-        is_unlike = not has_integers(self._below)
+        are_whole = list(map(has_integers, zip(*self._below, strict=True)))
         is_binary = width > 2 and all(each in ("0", "1") for row in self._below for each in row)
-        if is_features and (is_unlike or is_binary):
+        if is_features and (is_binary or not any(are_whole)):
             return None
-        if is_unlike or width > (2 if is_features else 3):
+        # Edges that start with 0,1 go on with small ids.
+        is_apart = self._options.role == "edges" and all(
+            len(value) > 2 for row in self._below for value in row[:2]
+        )
+        if is_apart or not all(are_whole) or width > (2 if is_features else 3):
             flag = self._options.flag("header")
             self._doubts.append(
                 f"{self.path}, line {self._first_line}: {show(self._first)} is read as a row, "
