@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import graphlearn_torch as glt
+import graphlearn_torch as glt  # type: ignore[import-not-found]
 import torch
 import torch.distributed as dist
 from torch.nn import functional

@@ -1,5 +1,6 @@
 """GraphLearn's Dataset, in one process and in several."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import process_support
+import pytest
 import torch
 from glt_sampling_support import TYPES, refused, sent
 
@@ -154,6 +156,15 @@ def test_bad_arguments_are_named():
     assert dataset.graph is dataset.node_features is None
 
 
+@pytest.fixture(params=["file_descriptor", "file_system"])
+def sharing_strategy(request):
+    before = torch.multiprocessing.get_sharing_strategy()
+    torch.multiprocessing.set_sharing_strategy(request.param)
+    yield
+    torch.multiprocessing.set_sharing_strategy(before)
+
+
+@pytest.mark.usefixtures("sharing_strategy")
 def test_handles_share_memory_and_subclasses_keep_their_type():
     for kind, name in (Dataset, "dataset"), (Graph, "graph"):
         assert ForkingPickler._extra_reducers[kind] is getattr(glt.data, f"reduce_{name}")
@@ -162,24 +173,52 @@ def test_handles_share_memory_and_subclasses_keep_their_type():
         dataset.graph = NamedGraph(dataset.graph.topo, "CPU")
         dataset.init_edge_features(torch.zeros(5))
         dataset.random_node_split(1, 1)
-        twin = sent(dataset)
+        dataset.node_features.id2index = IDS.clone()
+        twin = sent(sent(dataset))
         assert (type(twin), type(twin.graph), twin.edge_dir) == (type(dataset), NamedGraph, "in")
         assert twin["name"] == dataset["name"]
         for read in [
             lambda d: d.graph.topo.edge_ids,
             lambda d: d.node_features.feature_tensor,
+            lambda d: d.node_features.id2index,
             lambda d: d.edge_features.feature_tensor,
             lambda d: d.node_labels,
             lambda d: d.test_idx,
         ]:
             read(dataset)[0] = 77
             assert read(twin)[0] == 77
+            descriptor = read(dataset).untyped_storage()._get_shared_fd()
+            assert "memfd:" in str(Path(f"/proc/self/fd/{descriptor}").readlink())
 
     rebuild, (handle,) = glt.data.reduce_dataset(plain := Dataset(*dataset.share_ipc()))
     assert rebuild is glt.data.rebuild_dataset and len(handle) == 6 and handle[4] == "in"
     assert rebuild(handle).val_idx is plain.val_idx
     short = Dataset.from_ipc_handle(handle[:4])
     assert (short.graph, short.edge_dir, short.val_idx) == (plain.graph, "out", None)
+
+
+@pytest.mark.usefixtures("sharing_strategy")
+def test_lookups_follow_tensors_that_torch_sends_by_themselves():
+    feature = Feature(IDS.float(), IDS.clone())
+    assert feature[IDS].tolist() == feature.cpu_get(IDS).tolist() == [0, 1, 2, 3]
+    sent(feature.feature_tensor)[3] = 7
+    assert feature[IDS].tolist() == feature.cpu_get(IDS).tolist() == [0, 1, 2, 7]
+    sent(feature.id2index)[0] = 2
+    assert feature.cpu_get(IDS).tolist() == [2, 1, 2, 7]
+
+
+def test_sharing_never_changes_whether_a_tensor_is_for_inference():
+    for made_in, shared_in in itertools.product([False, True], repeat=2):
+        with torch.inference_mode(made_in):
+            given = indptr, indices, x, ids, y = [
+                tensor.clone() for tensor in (IDS, IDS[1:], IDS.float(), IDS.flip(0), IDS)
+            ]
+        with torch.inference_mode(shared_in):
+            dataset = Dataset(node_features=Feature(x, ids, with_gpu=False), node_labels=y)
+            dataset.init_graph((indptr, indices), layout="CSR", graph_mode="CPU")
+            sent(dataset)
+        assert {(t.is_shared(), t.is_inference()) for t in given} == {(True, made_in)}
+        assert dataset.node_features[[0]].tolist() == [3]
 
 
 def test_importing_needs_no_extra(tmp_path):

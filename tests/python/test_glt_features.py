@@ -4,6 +4,7 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
@@ -22,6 +23,8 @@ from hopstore.compat.graphlearn_torch.data.feature import (
 )
 from hopstore.compat.graphlearn_torch.data.unified_tensor import UnifiedTensor
 from hopstore.compat.graphlearn_torch.py_graphlearn_torch import SharedTensor
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*kept in host memory")
 
 DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 bfloat16 complex64 complex128 bool"
 DTYPES = [getattr(torch, name) for name in DTYPES.split()]
@@ -93,6 +96,7 @@ def test_ids_and_data_may_be_of_any_kind(place):
     assert_rows(Feature(x.clone().requires_grad_())[ids], x[ids], place)
     assert_rows(Feature(x.long(), dtype=None)[ids], x[ids].long(), place)
     assert_rows(Feature(x, Shifted(), 0.5)[[109, 100]], x[[9, 0]], place)
+    assert_rows(Feature(x, (7, 2), 0.5)[[1]], x[[2]], place)
     assert_rows(Feature(x[:0], split_ratio=0.5)[[]], x[:0], place)
     assert_rows(Feature(x, with_gpu=False)[ids], x[ids], torch.device("cpu"))
 
@@ -120,7 +124,7 @@ def test_bad_arguments_and_ids_are_named(place):
         ({"dtype": "float32"}, "torch dtype"),
         ({"id2index": 3}, "indexable"),
         ({"id2index": [[0]]}, "1-D"),
-        ({"device_group_list": []}, "list of DeviceGroups"),
+        ({"device_group_list": [0]}, "list of DeviceGroups"),
         ({"device_group_list": [group, DeviceGroup(1, [1, 2])]}, "one size"),
         ({"device_group_list": [group, group]}, "distinct group ids"),
         ({"device_group_list": [group, DeviceGroup(1, [0])]}, "each device once"),
@@ -142,6 +146,33 @@ def test_bad_arguments_and_ids_are_named(place):
     ]:
         with pytest.raises(error, match=rf"\[Feature\].*{text}"):
             Feature(x, id2index, 0.5)[ids]
+
+
+def test_groups_may_be_empty_just_where_there_is_no_gpu(place):
+    x = rows_of((4, 2))
+    for groups in [], [DeviceGroup(0, [])]:
+        if place.type == "cpu":
+            assert_rows(Feature(x, None, 0.5, groups, 0)[:], x, place)
+        else:
+            with pytest.raises(ValueError, match=r"\[Feature\].*got \["):
+                Feature(x, None, 0.5, groups, 0)
+
+
+def test_rows_that_were_meant_for_a_gpu_warn_once_without_one(place):
+    x = rows_of((4, 2))
+    for call, is_meant in [
+        (lambda: Feature(x, None, 0.5), True),
+        (lambda: UnifiedTensor(0).init_from([x], [0]), True),
+        (lambda: Feature(x), False),
+        (lambda: Feature(x, None, 0.5, with_gpu=False), False),
+        (lambda: UnifiedTensor(0).init_from([x], [-1]), False),
+    ]:
+        _placement._warn_of_host_memory.cache_clear()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            call(), call()
+        texts = [str(warning.message) for warning in caught]
+        assert sum("host memory" in text for text in texts) == (is_meant and place.type == "cpu")
 
 
 def test_a_sent_feature_maps_the_same_memory_and_a_copy_does_not(place):

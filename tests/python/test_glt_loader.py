@@ -18,6 +18,7 @@ from glt_sampling_support import (
     sent,
 )
 from process_support import loader_threads
+from test_loader_epochs import eventually
 
 from hopstore import _core
 from hopstore.compat import graphlearn_torch as glt
@@ -194,7 +195,7 @@ def test_rows_are_gathered_ahead_by_threads_that_end_with_the_epoch():
     dataset.init_edge_features(torch.arange(120))
     before = set(loader_threads())
     epoch = iter(NeighborLoader(dataset, [2], torch.arange(40), with_edge=True, device="cpu"))
-    assert set(loader_threads()) - before
+    assert eventually(lambda: set(loader_threads()) - before)  # A thread names itself.
     dataset.node_labels.share_memory_()  # torch frees the memory that the threads were reading.
     for batch in itertools.islice(epoch, 20):
         assert batch.x[:, 0].tolist() == batch.y.tolist() == batch.node.tolist()
@@ -204,7 +205,18 @@ def test_rows_are_gathered_ahead_by_threads_that_end_with_the_epoch():
         made = epoch._pipeline.next(_core.Stream())
         assert (len(made.node_rows), len(made.edge_rows)) == (2, 1)
     del epoch
-    assert set(loader_threads()) <= before
+    assert eventually(lambda: set(loader_threads()) <= before)
+
+
+@each_place
+def test_an_epoch_sees_earlier_writes_to_the_map_of_ids(mode):
+    dataset = glt.data.Dataset()
+    dataset.init_graph(([0, 1], [1, 2]), graph_mode=mode)
+    dataset.init_node_features(torch.arange(3), [0, 1, 2], with_gpu=mode != "CPU")
+    loader, feature = NeighborLoader(dataset, [1, 1], [0]), dataset.node_features
+    for rows in [0, 1, 2], [2, 0, 1], [1, 1, 0]:
+        feature.id2index.copy_(torch.tensor(rows))
+        assert next(iter(loader)).x.tolist() == feature[[0, 1, 2]].tolist() == rows
 
 
 def test_a_node_without_a_row_is_an_error_and_never_another_row():

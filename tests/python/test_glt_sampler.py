@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -159,6 +160,18 @@ def test_each_sampler_has_a_generator_of_its_own(mode):
     first = calls(unseeded)
     torch.manual_seed(0)
     assert calls(unseeded) == first and first[0] != first[1]
+
+
+def test_a_direction_that_would_swap_two_node_types_warns():
+    buys, near = TYPES[:2]
+    for layout, own, other in ("CSR", "out", "in"), ("CSC", "in", "out"):
+        graph = Graph(Topology(([0], [1]), layout=layout), "CPU")
+        with pytest.warns(UserWarning, match=f"buys.*edge_dir='{other}', got {layout}"):
+            NeighborSampler({near: graph, buys: graph}, [1], edge_dir=other)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            for graphs, edge_dir in ({buys: graph}, own), ({near: graph}, other), (graph, other):
+                NeighborSampler(graphs, [1], edge_dir=edge_dir)
 
 
 def test_bad_arguments_are_named():

@@ -6,9 +6,20 @@ from hopstore.compat.graphlearn_torch import (
     distributed,
     loader,
     partition,
+    py_graphlearn_torch,
     sampler,
     typing,
     utils,
 )
 
-__all__ = ["channel", "data", "distributed", "loader", "partition", "sampler", "typing", "utils"]
+__all__ = [
+    "channel",
+    "data",
+    "distributed",
+    "loader",
+    "partition",
+    "py_graphlearn_torch",
+    "sampler",
+    "typing",
+    "utils",
+]

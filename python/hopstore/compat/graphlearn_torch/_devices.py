@@ -41,5 +41,10 @@ def gpu_of(op: str, device: Any) -> int:
     return current if rank is None else rank
 
 
+def warn_without_gpu() -> None:
+    """Say, once in a process, that what was meant for a GPU stays in host memory."""
+    _placement.table_device("cuda")
+
+
 def torch_device(gpu: int) -> torch.device:
     return torch.device("cpu") if gpu < 0 else torch.device("cuda", gpu)

@@ -57,10 +57,11 @@ def tensor_of(table: Table) -> torch.Tensor:
     """
     core, dtype = table.core, getattr(torch, table.dtype)
     size = max(core.offset + core.nbytes, dtype.itemsize)
-    storage = torch.UntypedStorage._new_shared_fd_cpu(core.region.fd, size)
+    storage = torch.UntypedStorage._new_shared_fd_cpu(core.region.fd, size)  # type: ignore[attr-defined]
     storage._hopstore_table = table, storage.data_ptr()
     tensor = torch.empty(0, dtype=dtype, device="cpu")
-    return tensor.set_(storage, core.offset // dtype.itemsize, table.shape)
+    tensor.set_(storage, core.offset // dtype.itemsize, table.shape)  # type: ignore[call-overload]
+    return tensor
 
 
 def find_table(tensor: torch.Tensor) -> Table | None:
@@ -80,7 +81,8 @@ def table_of(tensor: torch.Tensor) -> Table:
     """Return the shared table that a CPU tensor views, after moving it to one if need be."""
     if (table := find_table(tensor)) is None:
         table = Table.from_array(tensor)
-        tensor.data = tensor_of(table)
+        with torch.inference_mode(tensor.is_inference()):  # It takes its new data's kind.
+            tensor.data = tensor_of(table)
     return table
 
 

@@ -26,6 +26,7 @@ class Lookup:
         self._num_ids: int | None = len(table)
         if id2index is not None:
             self._num_ids = len(id2index) if self._has_tensor else None
+        self._map_version = self._current_version()
 
     def __call__(self, ids: Any) -> torch.Tensor:
         if self._is_native and _arrays.is_tensor(ids) and ids.is_cpu:
@@ -52,17 +53,34 @@ class Lookup:
     def _rows_of(self, ids: torch.Tensor) -> torch.Tensor:
         # Unlike a row map, a gather of its own allows any number of ids, and ids that share a row.
         if self._has_tensor:
+            self._drop_stale_copies()
             return _segments.take(_OP, "ids", self._map, self._here(ids))
         return _segments.as_index(_OP, self._id2index[ids.cpu().long()], None)
+
+    def _current_version(self) -> int:
+        """Count the writes to `id2index` that torch has made in this process."""
+        is_counted = self._has_tensor and not self._id2index.is_inference()
+        return int(self._id2index._version) if is_counted else 0
+
+    def _drop_stale_copies(self) -> None:
+        if (version := self._current_version()) != self._map_version:
+            vars(self).pop("_map", None)
+            vars(self).pop("_mapped_table", None)
+            self._map_version = version
 
     @functools.cached_property
     def _map(self) -> Table:
         on_host = _segments.host_table(_OP, self._id2index, -1)
         return on_host if self.gpu < 0 else on_host.to(self.gpu)
 
-    @functools.cached_property
+    @property
     def native_table(self) -> Table | None:
         """The table whose gather is this lookup, if the map can be a row map: a permutation."""
+        self._drop_stale_copies()
+        return self._mapped_table
+
+    @functools.cached_property
+    def _mapped_table(self) -> Table | None:
         if self._dtype.is_complex or (self._id2index is not None and not self._has_tensor):
             return None
         table = self._table

@@ -102,8 +102,13 @@ def _descriptor(rows: torch.Tensor) -> int:
     """Return that of the shared memory under `rows`, or -1 if there is none."""
     if rows.is_shared():  # type: ignore[no-untyped-call]
         with contextlib.suppress(RuntimeError):  # torch's "file_system" strategy keeps none.
-            return int(rows.untyped_storage()._get_shared_fd())
+            return int(rows.untyped_storage()._get_shared_fd())  # type: ignore[attr-defined]
     return -1
+
+
+def address(value: Any) -> int:
+    """Return where a tensor's memory now is, and 0 for anything else."""
+    return int(value.data_ptr()) if _arrays.is_tensor(value) else 0
 
 
 def _offset(rows: torch.Tensor) -> int:

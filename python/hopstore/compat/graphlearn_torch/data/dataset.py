@@ -29,12 +29,6 @@ __all__ = ["Dataset", "random_split", "rebuild_dataset", "reduce_dataset"]
 _log = logging.getLogger(__name__)
 
 
-class _Handle(tuple[Any, ...]):
-    """Upstream's tuple, which has no place for `directed`."""
-
-    directed = False
-
-
 class Dataset(AttributesAsItems, _ipc.Shareable):
     """Passing it to another process shares its memory. The `init_` methods do nothing with None."""
 
@@ -218,8 +212,8 @@ class Dataset(AttributesAsItems, _ipc.Shareable):
         labels = utils.share_memory(self.node_labels)
         split = utils.share_memory((self.train_idx, self.val_idx, self.test_idx))
         held = self.graph, self.node_features, self.edge_features
-        handle = _Handle((*held, labels, self.edge_dir, split))
-        handle.directed = self._directed
+        handle = _ipc.Handle((*held, labels, self.edge_dir, split))
+        vars(handle)["directed"] = self._directed  # Upstream's tuple has no place for it.
         return handle
 
     @classmethod

@@ -77,8 +77,9 @@ class Feature(_ipc.Shareable):
         rows = _segments.shared(_segments.dense(_OP, "feature_tensor", rows.to("cpu", dtype)))
         self._adopt((rows, id2index, split_ratio, device_group_list, {}, with_gpu, dtype))
         self.device = device
-        if with_gpu and self._hot_rows > 0 and _placement.gpu_in_use() >= 0:
-            for group in self._groups():
+        if with_gpu and self._hot_rows > 0:
+            _devices.warn_without_gpu()
+            for group in self._groups() if _placement.gpu_in_use() >= 0 else ():
                 self._shards_of(group)
 
     def _adopt(self, handle: Sequence[Any]) -> None:
@@ -103,14 +104,14 @@ class Feature(_ipc.Shareable):
 
     @id2index.setter
     def id2index(self, id2index: Any) -> None:
-        if _arrays.is_tensor(id2index) or isinstance(id2index, np.ndarray | list | range):
+        if _arrays.is_tensor(id2index) or isinstance(id2index, np.ndarray | list | tuple | range):
             id2index = _tensors.as_ids(_OP, "id2index", id2index).cpu()
             id2index = _segments.shared(_segments.dense(_OP, "id2index", id2index))
         is_map = id2index is None or hasattr(id2index, "__getitem__")
         expect(_OP, is_map, "id2index to be indexable by ids", type(id2index).__name__)
         self._id2index = id2index
-        self._on_host: Lookup | None = None
-        self._on_device: tuple[Any, Lookup] | None = None  # With the `device` that it is for.
+        self._on_host: tuple[Any, Lookup] | None = None  # With the addresses that it is for.
+        self._on_device: tuple[Any, Lookup] | None = None  # With those and its `device`.
 
     @property
     def shape(self) -> torch.Size:
@@ -137,22 +138,27 @@ class Feature(_ipc.Shareable):
         """Return a table whose gather is `self[ids]` for ids from 0 up, if there can be one."""
         return self._lookup().native_table
 
+    def _addresses(self) -> tuple[int, int]:
+        """torch's sharing strategy "file_system" moves a tensor that it sends, even from here."""
+        return self._rows.data_ptr(), _segments.address(self._id2index)
+
     def _host_lookup(self) -> Lookup:
-        if self._on_host is None:
+        addresses, made = self._addresses(), self._on_host
+        if made is None or made[0] != addresses:
             table = _segments.host_table(_OP, self._rows, -1)
-            self._on_host = Lookup(table, self._id2index, self.dtype, -1)
-        return self._on_host
+            made = self._on_host = addresses, Lookup(table, self._id2index, self.dtype, -1)
+        return made[1]
 
     def _lookup(self) -> Lookup:
         if not self.with_gpu:
             return self._host_lookup()
-        attached = self._on_device
-        if attached is None or attached[0] != self.device:
+        addresses, attached = self._addresses(), self._on_device
+        if attached is None or attached[0] != (addresses, self.device):
             with _attaching:
                 attached = self._on_device
-                if attached is None or attached[0] != self.device:
+                if attached is None or attached[0] != (addresses, self.device):
                     lookup = self._attach(_devices.gpu_of(_OP, self.device))
-                    attached = self._on_device = self.device, lookup
+                    attached = self._on_device = (addresses, self.device), lookup
         # A child that was forked after CUDA started has lost its GPU.
         return self._host_lookup() if attached[1].gpu >= 0 and not _core.num_gpus() else attached[1]
 
@@ -187,7 +193,7 @@ class Feature(_ipc.Shareable):
         """Return what `from_ipc_handle` takes, which `multiprocessing` passes without a copy."""
         entries = {group: [shard.ipc() for shard in own] for group, own in self._shards.items()}
         placement = self.split_ratio, self.device_group_list, entries, self.with_gpu
-        return self._rows, self._id2index, *placement, self.dtype
+        return _ipc.Handle((self._rows, self._id2index, *placement, self.dtype))
 
     @classmethod
     def from_ipc_handle(cls, ipc_handle: Sequence[Any]) -> Feature:
@@ -226,6 +232,8 @@ def _check_groups(groups: Sequence[DeviceGroup] | None, device: Any) -> None:
     if groups is None:
         return
     is_list = isinstance(groups, Sequence) and all(isinstance(g, DeviceGroup) for g in groups)
+    if is_list and not any(group.size for group in groups) and not _placement.has_gpu():
+        return  # A script has grouped the GPUs that it found.
     expect(_OP, is_list and len(groups) > 0, "a list of DeviceGroups", repr(groups))
     sizes = {group.size for group in groups}
     expect(_OP, len(sizes) == 1 and 0 not in sizes, "groups of one size, above 0", groups)

@@ -6,7 +6,6 @@ import functools
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from hopstore.compat import _placement
 from hopstore.compat._torch import torch
 from hopstore.compat.graphlearn_torch import _devices, _ipc
 from hopstore.compat.graphlearn_torch._errors import expect
@@ -66,7 +65,7 @@ class Graph(_ipc.Shareable):
             return
         gpu = -1 if self.mode == "CPU" else _devices.gpu_of(_OP, self.device)
         if self.mode == "CUDA":
-            _placement.table_device("cuda")  # It warns if there is no GPU.
+            _devices.warn_without_gpu()
         self._handler = GraphHandler(self._stored._tables(), self.mode, gpu)
         if self.device is None and gpu >= 0:
             self.device = gpu

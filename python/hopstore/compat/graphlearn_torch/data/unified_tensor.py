@@ -7,7 +7,6 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hopstore import _arrays
 from hopstore.compat._torch import torch
 from hopstore.compat.graphlearn_torch import _devices, _tensors
 from hopstore.compat.graphlearn_torch._errors import expect
@@ -71,6 +70,7 @@ class UnifiedTensor:
             return rows
         if (gpu := _devices.gpu_of(op, device)) >= 0:
             return _segments.shards_on(op, rows, [gpu])[0]
+        _devices.warn_without_gpu()
         return Shard(_segments.shared(rows.clone()), rank or 0, tuple(rows.shape), rows.dtype)
 
     def _check(self, op: str, added: Sequence[_Segment]) -> None:
@@ -180,5 +180,4 @@ class UnifiedTensor:
 
 
 def _address(segment: _Segment) -> int:
-    rows: Any = segment.memory if isinstance(segment, Shard) else segment
-    return int(rows.data_ptr()) if _arrays.is_tensor(rows) else 0
+    return _segments.address(segment.memory if isinstance(segment, Shard) else segment)

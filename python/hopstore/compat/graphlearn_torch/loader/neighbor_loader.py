@@ -125,7 +125,7 @@ class NeighborLoader:
         columns = assembly.columns if assembly else []
         ahead = ReadAhead(way, self._seeds, columns, _devices.torch_device(way.gpu))
         plan = sampler._plan(way, ahead.counts)
-        options = {"gpu": way.gpu, "threads": self._threads, "depth": self._depth}
+        options: dict[str, Any] = {"gpu": way.gpu, "threads": self._threads, "depth": self._depth}
         batches = iter(self._batches)
         # A DataLoader draws this in any case, so torch's generator is used just as it is by one.
         seed = batches._base_seed if sampler.seed is None else sampler._next_seed()

@@ -8,6 +8,7 @@ from typing import Any
 
 from hopstore import _arrays, _checks, _core
 from hopstore.compat._torch import torch
+from hopstore.compat._warning import warn
 from hopstore.compat.graphlearn_torch import _devices, _tensors
 from hopstore.compat.graphlearn_torch._arguments import (
     checked_direction,
@@ -43,6 +44,19 @@ def checked_seeds(op: str, name: str, value: Any) -> Ids:
 def filed_under(etype: EdgeType, edge_dir: str) -> EdgeType:
     """Return the type of the edges from the neighbours to the nodes that were expanded."""
     return reverse_edge_type(etype) if edge_dir == "out" else etype
+
+
+def _warn_of_other_direction(graph: Any, edge_dir: str) -> None:
+    """The stored rows are always what is expanded, so ids would be filed under the wrong type."""
+    wanted = "CSR" if edge_dir == "out" else "CSC"
+    for etype, each in graph.items() if isinstance(graph, Mapping) else ():
+        if etype[0] != etype[2] and each._stored.layout != wanted:
+            warn(
+                f"[{OP}] Expected {etype} in {wanted} for edge_dir={edge_dir!r}, got "
+                f"{each._stored.layout}, so its two node types are taken for each other. Pass the "
+                "edge_dir that the graph was built for."
+            )
+            return
 
 
 class NeighborSampler(BaseSampler):
@@ -87,6 +101,7 @@ class NeighborSampler(BaseSampler):
         self.with_weight = with_weight
         self.strategy = strategy
         self.edge_dir = checked_direction(OP, edge_dir)
+        _warn_of_other_direction(graph, self.edge_dir)
         self.seed = None if seed is None else _checks.seed(OP, "seed", seed)
         self._calls = itertools.count()
         self._plans: dict[Any, Plan] = {}
@@ -225,7 +240,7 @@ class NeighborSampler(BaseSampler):
             "edge": ids,
             "batch": {way.seed_type: node[way.seed_type][: len(seeds)]},
         }
-        counts = {"num_sampled_nodes": node_hops, "num_sampled_edges": edge_hops}
+        counts: dict[str, Any] = {"num_sampled_nodes": node_hops, "num_sampled_edges": edge_hops}
         if not is_typed:
             plain = {name: by_type[None] for name, by_type in (fields | counts).items()}
             return SamplerOutput(**plain, device=plan.device), ends
