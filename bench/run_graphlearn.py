@@ -1,36 +1,41 @@
 """Measures the GraphLearn drop-in beside torch and the native API, and prints Markdown."""
 
 import argparse
-import functools
+import contextlib
 import os
-from collections.abc import Callable
+import subprocess
+import sys
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import timing
-import torch
-import workload
-from plan import Entry, Ratio, Section
+from plan import TUNED, WORKERS, Entry, Ratio, Section
 from prepare import prepare
-from report import report
-from timing import Trial
+from report import Figures, report
+from run import run_trial
 from turns import take_turns
 
-import hopstore as hs
-from hopstore.compat import graphlearn_torch as glt
+_VARIABLES = {"plain": {}, "small pages": WORKERS["small pages"][1], "tuned": TUNED}
 
-_MAPPED, _NATIVE_MAPPED = "`Feature[ids]`, `id2index`", "`Table[map[ids]]`"
+_TOPOLOGY, _FEATURE, _TABLE = "`CSRTopo`", "`Feature[ids]`", "`Table[ids]`"
+_MAPPED, _NATIVE_MAPPED = f"{_FEATURE}, `id2index`", "`Table[map[ids]]`"
 
 SECTIONS = {
     "topology": Section(
-        "Shuffled int64 edge list to CSR with sorted rows, 2 cores",
+        "Shuffled int64 edge list to CSR with sorted rows, in a new process, 2 cores",
         "s",
         is_rate=False,
         rounds=3,
         warm_up=False,
-        entries={"`CSRTopo`": Entry("", "topology"), "torch": Entry("", "torch_sort")},
-        ratios=[Ratio("`CSRTopo`", ["torch"], 3)],
+        entries={
+            _TOPOLOGY: Entry("plain", "topology"),
+            f"{_TOPOLOGY}, no huge pages": Entry("small pages", "topology"),
+            "torch": Entry("plain", "torch_sort"),
+            "torch, tuned": Entry("tuned", "torch_sort"),
+        },
+        ratios=[
+            Ratio(_TOPOLOGY, ["torch"], 3),
+            Ratio(_TOPOLOGY, ["torch, tuned"]),
+            Ratio(f"{_TOPOLOGY}, no huge pages", ["torch"]),
+        ],
     ),
     "feature": Section(
         "Rows of 400 bytes by random ids, 2 cores",
@@ -38,84 +43,45 @@ SECTIONS = {
         is_rate=True,
         rounds=31,
         entries={
-            "`Feature[ids]`": Entry("", "feature"),
-            _MAPPED: Entry("", "feature", {"mapped": True}),
-            "`Table[ids]`": Entry("", "table"),
-            _NATIVE_MAPPED: Entry("", "table", {"mapped": True}),
+            _FEATURE: Entry("plain", "feature"),
+            _MAPPED: Entry("plain", "feature", {"mapped": True}),
+            f"{_FEATURE}, no huge pages": Entry("small pages", "feature"),
+            _TABLE: Entry("plain", "table"),
+            _NATIVE_MAPPED: Entry("plain", "table", {"mapped": True}),
         },
         ratios=[
-            Ratio("`Feature[ids]`", ["`Table[ids]`"], 0.9),
-            Ratio(_MAPPED, ["`Table[ids]`"], 0.9),
+            Ratio(_FEATURE, [_TABLE], 0.9),
+            Ratio(_MAPPED, [_TABLE], 0.9),
             Ratio(_MAPPED, [_NATIVE_MAPPED]),
         ],
     ),
 }
 
 
-@functools.cache
-def edges() -> torch.Tensor:
-    """The rows are the graph's destinations, so that the result has its `indptr`."""
-    return torch.from_numpy(workload.mapped("shuffled")[::-1].astype(np.int64, order="C"))
+def start_worker(name: str) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("worker.py"), "graphlearn"],
+        env={**os.environ, **_VARIABLES[name]},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
 
-def building(build: Callable[[torch.Tensor], tuple[Any, Any, Any]]) -> Trial:
-    def checked(arrays: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        indptr, indices, _ = map(np.asarray, arrays)
-        falls = np.flatnonzero(indices[1:] < indices[:-1]) + 1
-        workload.require(np.isin(falls, indptr).all(), "each row to be sorted")
-        workload.require(all(array.dtype == torch.int64 for array in arrays), "int64")
-        return arrays
+def measure(section: Section) -> Figures:
+    with contextlib.ExitStack() as stack:
+        workers: dict[str, subprocess.Popen[str]] = {}
 
-    return timing.building(functools.partial(build, edges()), checked)
+        def trial(name: str, seed: list[int]) -> dict[str, float]:
+            entry = section.entries[name]
+            if not section.warm_up:  # A program does this once, and workers would keep gigabytes.
+                with start_worker(entry.worker) as worker:
+                    return run_trial(worker, entry, seed)
+            if entry.worker not in workers:
+                workers[entry.worker] = stack.enter_context(start_worker(entry.worker))
+            return run_trial(workers[entry.worker], entry, seed)
 
-
-def topology() -> Trial:
-    return building(lambda edge_index: glt.data.CSRTopo(edge_index).to_csr())
-
-
-def torch_sort() -> Trial:
-    """One sort, of keys from which the pointer and the columns are then read."""
-
-    def build(edge_index: torch.Tensor) -> tuple[Any, Any, Any]:
-        row, col = edge_index
-        bits = int(col.max()).bit_length()
-        keys, order = (row << bits).bitwise_or_(col).sort(stable=True)
-        indptr = torch.searchsorted(keys, torch.arange(int(row.max()) + 2) << bits)
-        return indptr, keys.bitwise_and_((1 << bits) - 1), order
-
-    return building(build)
-
-
-@functools.cache
-def stored(mapped: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Return the rows, and if they are out of order where each id's is."""
-    x = workload.mapped("x")
-    if not mapped:
-        return torch.from_numpy(x.copy()), None
-    order = np.random.default_rng(0).permutation(len(x))
-    return torch.from_numpy(x[order]), torch.from_numpy(np.argsort(order))
-
-
-def feature(mapped: bool = False) -> Trial:
-    rows = glt.data.Feature(*stored(mapped), with_gpu=False)
-    return timing.gathering(lambda ids: rows[torch.from_numpy(ids)])
-
-
-def table(mapped: bool = False) -> Trial:
-    x, id2index = stored(mapped)
-    rows = hs.Table.from_array(x)
-    if id2index is None:
-        return timing.gathering(lambda ids: rows[torch.from_numpy(ids)])
-    places = hs.Table.from_array(id2index)
-    return timing.gathering(lambda ids: rows[places[torch.from_numpy(ids)]])
-
-
-def measure(section: Section) -> str:
-    trials = {name: globals()[e.case](**e.arguments) for name, e in section.entries.items()}
-    figures = take_turns(section, lambda name, seed: trials[name](np.random.default_rng(seed)))
-    edges.cache_clear()
-    stored.cache_clear()
-    return "\n".join(report(section, figures))
+        return take_turns(section, trial)
 
 
 def main() -> None:
@@ -127,11 +93,9 @@ def main() -> None:
 
     # The targets are for two cores, also on a machine with more.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    torch.set_num_threads(2)
-    hs.set_num_threads(2)
     prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
     for name in args.only:
-        print(measure(SECTIONS[name]), flush=True)
+        print("\n".join(report(SECTIONS[name], measure(SECTIONS[name]))), flush=True)
 
 
 if __name__ == "__main__":
