@@ -46,7 +46,8 @@ class NodeFiles:
         self._owner = owner
         self._clock = clock
         named = names_in(None if plan.features else plan.feature_columns, plan.targets)
-        self._parts = Parts(files, shop, [plan.id, plan.label, clock and clock.column, *named])
+        time = clock.column if clock else None
+        self._parts = Parts(files, shop, [plan.id, plan.label, time, *named])
         self._features = BlockReader(
             dtype, "--feature-columns chooses the columns that are features."
         )

@@ -33,8 +33,10 @@ class NodeImport:
         self.numbering = Numbering(shop, owner, plan.first_id)
         self._shop = shop
         self._owner = owner
-        self._files = plan.files and NodeFiles(
-            plan, plan.files, shop, owner=owner, clock=clock, dtype=dtype
+        self._files = (
+            NodeFiles(plan, plan.files, shop, owner=owner, clock=clock, dtype=dtype)
+            if plan.files
+            else None
         )
         self._features = plan.features and FeatureImport(plan, plan.features, shop, owner, dtype)
         self._split = plan.split and SplitImport(plan.split, shop, owner)

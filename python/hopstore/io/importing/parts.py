@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from hopstore.io.importing.plan import Files, Source
@@ -81,11 +80,14 @@ class Parts:
         """Yield the sheet's batches, each read while the caller works on the one before."""
         batches, count = sheet.batches(wanted), 0
         context = copy_context()  # It has the folder for scratch files.
+
+        def read() -> Rows | None:
+            return context.run(lambda: next(batches, None))
+
         with ThreadPoolExecutor(1, "hopstore-read") as reader:
-            read_ahead = partial(reader.submit, context.run, lambda: next(batches, None))
-            ahead = read_ahead()
+            ahead = reader.submit(read)
             while (rows := ahead.result()) is not None:
-                ahead = read_ahead()
+                ahead = reader.submit(read)
                 count += len(rows)
                 share = "" if (done := sheet.progress()) is None else f" ({done:.0%})"
                 self._shop.report.progress(f"Reading {sheet.columns.path}: {count:,} rows{share}")
