@@ -1,6 +1,6 @@
 """Has GraphScope load graphs into a vineyardd. It runs in GraphScope's own environment.
 
-usage: graphscope_builder.py SOCKET FOLDER, where FOLDER has graphs.json and gets ids.json.
+usage: graphscope_builder.py SOCKET FOLDER WORKERS, where FOLDER has graphs.json and gets ids.json.
 """
 
 import csv
@@ -36,18 +36,19 @@ def load(session, folder, spec):
     return session.load_from(edges, vertices, generate_eid=False, **spec["options"])
 
 
-def main(sock, folder):
+def main(sock, folder, workers):
     config = Config()
     config.vineyard.socket = sock
-    session = graphscope.session(config, cluster_type="hosts", num_workers=1)
+    session = graphscope.session(config, cluster_type="hosts", num_workers=workers)
     specs = json.loads((folder / "graphs.json").read_text())
     graphs = {name: load(session, folder, spec) for name, spec in specs.items()}
-    graphs["consolidated"] = graphs["random"].consolidate_columns("b", ["f0", "f1"], "f")
-    graphs["projected"] = graphs["modern"].project({"person": ["age"]}, {"knows": ["weight"]})
+    if workers == 1:
+        graphs["consolidated"] = graphs["random"].consolidate_columns("b", ["f0", "f1"], "f")
+        graphs["projected"] = graphs["modern"].project({"person": ["age"]}, {"knows": ["weight"]})
     ids = {name: int(graph.vineyard_id) for name, graph in graphs.items()}
     (folder / "ids.json").write_text(json.dumps(ids))
     os._exit(0)  # Closing the session would delete the graphs.
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))

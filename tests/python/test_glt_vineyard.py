@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import pairwise, product
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -182,6 +182,9 @@ def test_one_fragment_of_several_loads_with_global_ids(store):
     gids = torch.tensor([layout.global_id("c", each) - (1 << 64) for each in inner])
     assert dataset.node_features["c"][gids][:, 0].tolist() == inner
     assert dataset.node_labels["c"][gids].tolist() == inner
+    with pytest.raises(ValueError, match="one fragment of several"):
+        sampler = glt.sampler.NeighborSampler(dataset.graph, [1])
+        sampler.sample_from_nodes(glt.sampler.NodeSamplerInput(torch.tensor([0]), "a"))
     for stray in 0, layout.global_id("c", layout.inner(0, "c")[0]), int(gids[0]) - 1:
         with pytest.raises(IndexError, match=f"own vertices.*got {stray}"):
             dataset.node_features["c"][torch.tensor([stray])]
@@ -394,36 +397,42 @@ def test_any_damage_gives_an_error_or_the_right_result(store):
     assert refused > 60
 
 
-@pytest.mark.skipif(
-    "HOPSTORE_GRAPHSCOPE" not in os.environ, reason="HOPSTORE_GRAPHSCOPE is not set"
-)
-def test_fragments_that_graphscope_built(store, tmp_path):
-    """The variable names the Python of an environment with `graphscope`."""
+@pytest.fixture
+def graphscope(store, tmp_path):
+    """Has GraphScope load {name: (graph, options)}, and gives each name's socket and group id."""
+    if "HOPSTORE_GRAPHSCOPE" not in os.environ:
+        pytest.skip("needs HOPSTORE_GRAPHSCOPE, the Python of an environment with graphscope")
     python = Path(os.environ["HOPSTORE_GRAPHSCOPE"])
+
+    def build(cases, workers):
+        specs = {name: dataclasses.asdict(g) | {"options": o} for name, (g, o) in cases.items()}
+        (tmp_path / "graphs.json").write_text(json.dumps(specs))
+        # GraphScope listens on every interface and detaches its servers. In namespaces of its own
+        # it has only a loopback, and they all end with it.
+        command = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+        command += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", python]
+        command += [Path(__file__).with_name("graphscope_builder.py"), store.sock, tmp_path]
+        path = f"{python.parent}:{os.environ['PATH']}"
+        env = {"PATH": path, "HOME": tmp_path, "TMPDIR": tmp_path}
+        subprocess.run([*command, str(workers)], env=env, cwd=tmp_path, check=True)
+        ids = json.loads((tmp_path / "ids.json").read_text())
+        return {name: (store.sock, number) for name, number in ids.items()}
+
+    return build
+
+
+def test_lone_fragments_that_graphscope_built(store, graphscope):
     cases = {
         "modern": (modern(), {}),
         "random": (random_graph(0, size=200), {}),
         "undirected": (random_graph(1), {"directed": False}),
-        "uint32": (random_graph(2), {"vid_type": "uint32_t"}),
-        "compact": (modern(), {"compact_edges": True}),
+        "uint32": (random_graph(2), {"vid_type": "uint32_t"}),  # It compiles these for minutes.
     }
-    specs = {name: dataclasses.asdict(g) | {"options": given} for name, (g, given) in cases.items()}
-    (tmp_path / "graphs.json").write_text(json.dumps(specs))
-    # GraphScope listens on every interface and detaches its servers. In namespaces of its own it
-    # has only a loopback, and they all end with it.
-    command = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
-    command += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", python]
-    command += [Path(__file__).with_name("graphscope_builder.py"), store.sock, tmp_path]
-    env = {"PATH": f"{python.parent}:{os.environ['PATH']}", "HOME": tmp_path, "TMPDIR": tmp_path}
-    subprocess.run(command, env=env, cwd=tmp_path, check=True, timeout=280)
-    at = {
-        name: (store.sock, i) for name, i in json.loads((tmp_path / "ids.json").read_text()).items()
-    }
+    at = graphscope(cases, workers=1)
 
     check_upstreams_counts(*at["modern"])
-    with pytest.raises(NotImplementedError, match="compact"):
-        vineyard_to_csr(*at["compact"])
-    del cases["compact"]
+    meta = store.client.get_meta(store.vineyard.ObjectID(at["modern"][1]))
+    assert not meta["frag_object_id_0"]["compact_edges_"]  # It has the key that marks such lists.
     for name, (graph, options) in cases.items():
         check_dataset(*at[name], graph, options.get("directed", True))
         # Vertices have their files' order, so the fragments laid out by hand have the same ids.
@@ -441,3 +450,26 @@ def test_fragments_that_graphscope_built(store, tmp_path):
         get_frag_vertex_num(*at["projected"], "software")
     with pytest.raises(RuntimeError, match="ends that created joins"):
         Dataset().load_vineyard(*at["modern"][::-1], [CREATED[::-1]])
+
+
+def test_two_fragments_that_graphscope_built(store, graphscope):
+    graph = random_graph(3, size=50)
+    sock, number = graphscope({"random": (graph, {})}, workers=2)["random"]
+    group = store.client.get_meta(store.vineyard.ObjectID(number))
+    parts = [(sock, group[f"frag_object_id_{i}"].id) for i in range(2)]
+
+    own = {(at, v): columns(*at, ["id"], v)[:, 0].tolist() for at in parts for v in graph.vertices}
+    vertex_of = {
+        (get_frag_vertex_offset(*at, label) + row) % (1 << 64): (label, vertex)
+        for (at, label), vertices in own.items()
+        for row, vertex in enumerate(vertices)
+    }
+    assert all(own.values()) and len(vertex_of) == 150
+    for name, edge_dir in product(graph.edges, ["out", "in"]):
+        found = []
+        for (at, label), vertices in own.items():
+            keys = edge_columns(*at, ["key"], name)[:, 0].tolist()
+            rows = listed(vineyard_to_csr(*at, label, name, edge_dir))
+            for vertex, row in zip(vertices, rows, strict=True):
+                found += [(label, vertex, *vertex_of[gid], keys[edge]) for gid, edge in row]
+        assert sorted(found) == sorted(support.incident(graph, name, edge_dir))

@@ -209,15 +209,16 @@ class Layout:
 
     def fragment(self, number=0):
         graph, vid = self.graph, f"uint{self.bits}"
+        name = vid.removesuffix("32")  # As vineyard spells it.
         tree = {
-            "typename": f"vineyard::ArrowFragment<int64,{vid}>",
-            **{"fid_": number, "fnum_": self.count, "directed_": self.directed, "vid_type": vid},
+            "typename": f"vineyard::ArrowFragment<int64,{name}>",
+            **{"fid_": number, "fnum_": self.count, "directed_": self.directed, "vid_type": name},
             **{"vertex_label_num_": len(self.labels), "edge_label_num_": len(graph.edges)},
             "schema_json_": json.dumps(self.schema()),
         }
         for key, listing in ("ivnums_", self.inner), ("ovnums_", self.outer):
             counts = np.array([len(listing(number, label)) for label in self.labels], vid)
-            tree[key] = {"typename": f"vineyard::Array<{vid}>", "size_": len(counts)}
+            tree[key] = {"typename": f"vineyard::Array<{name}>", "size_": len(counts)}
             tree[key]["buffer_"] = counts.tobytes()
         for e, label in enumerate(graph.edges):
             rows = self.edge_rows(number, label)

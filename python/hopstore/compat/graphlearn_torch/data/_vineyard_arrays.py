@@ -19,6 +19,12 @@ from hopstore.compat.graphlearn_torch.data._vineyard_client import Meta
 _ALIASES = {"int": "int32", "uint": "uint32", "float": "float32", "double": "float64"}
 
 
+def dtype_name(name: str) -> str:
+    """Return NumPy's name for a C++ type, of which vineyard has several spellings."""
+    name = name.removesuffix("_t")
+    return _ALIASES.get(name, name)
+
+
 def records(array: Meta, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a view of an array's items, which are of `dtype`."""
     length, offset = array.count("length_"), array.count("offset_")
@@ -30,8 +36,8 @@ def numbers(array: Meta, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a view of an array that must hold numbers of `dtype`. Booleans are unpacked."""
     if dtype.kind == "b" and array.typename == "vineyard::BooleanArray":
         return _bits(array, "buffer_")
-    found = re.fullmatch(r"vineyard::NumericArray<(\w+?)(?:_t)?>", array.typename)
-    if not found or _ALIASES.get(found[1], found[1]) != dtype.name:
+    found = re.fullmatch(r"vineyard::NumericArray<(\w+)>", array.typename)
+    if not found or dtype_name(found[1]) != dtype.name:
         raise array.error(f"an array of {dtype.name}", f"a {array.typename}")
     return records(array, dtype)
 

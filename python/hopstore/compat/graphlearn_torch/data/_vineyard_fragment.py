@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 
 from hopstore import _checks
 from hopstore.compat._warning import warn
-from hopstore.compat.graphlearn_torch.data._vineyard_arrays import PropertyTable, numbers, records
+from hopstore.compat.graphlearn_torch.data._vineyard_arrays import (
+    PropertyTable,
+    dtype_name,
+    numbers,
+    records,
+)
 from hopstore.compat.graphlearn_torch.data._vineyard_client import Meta, connect, object_number
 
 _LABEL_BITS = 7  # However many labels there are.
@@ -76,7 +81,7 @@ class Fragment:
         self._meta = meta
         self.number, self.count = meta.count("fid_"), meta.count("fnum_")
         self.is_directed = meta.flag("directed_")
-        if (id_type := meta.text("vid_type")) not in ("uint64", "uint32"):
+        if (id_type := dtype_name(meta.text("vid_type"))) not in ("uint64", "uint32"):
             raise meta.error("vid_type to be uint64 or uint32", f"{id_type!r:.80}")
         self._id_type = np.dtype(id_type)
         self._fragment_shift = 8 * self._id_type.itemsize - max((self.count - 1).bit_length(), 1)
