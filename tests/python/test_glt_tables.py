@@ -123,6 +123,11 @@ def test_files_may_rename_their_columns_but_not_move_them(tmp_path):
             load(tmp_path)
 
 
+def test_columns_go_by_position_with_a_warning_if_their_names_differ():
+    with pytest.warns(UserWarning, match=r"suggest column 1 \('src'\) to column 0 \('dst'\)"):
+        assert ends_of(load(EDGES.select(["dst", "src"])).graph) == ENDS[::-1].tolist()
+
+
 def test_columns_may_have_any_type_that_holds_their_values():
     text, lists = NODES["feature"], X[ORDER].tolist()
     for id_type, features in [

@@ -19,6 +19,7 @@ import pyarrow as pa
 from hopstore import get_num_threads
 from hopstore.compat._warning import warn
 from hopstore.compat.graphlearn_torch.data import _odps
+from hopstore.io.importing.roles import edge_columns
 from hopstore.io.sheets.opening import expand, open_sheet
 from hopstore.io.sheets.rows import Columns, Rows, input_error, is_number, show
 from hopstore.io.sheets.sheet import NoRowsError, ReadOptions, Role, Sheet, Wanted
@@ -83,6 +84,8 @@ def read(source: Source, convert: Callable[[Rows], _Result]) -> list[_Result]:
             with suppress(NoRowsError), closing(opening()) as sheet:
                 batches = _batches(sheet, source.role)
                 if sheet.columns.names:
+                    if named is None and source.role == "edges":
+                        _doubt_ends(sheet.columns)
                     named = named or sheet.columns
                     _require_same_order(named, sheet.columns)
                 for rows in batches:
@@ -142,6 +145,19 @@ def _batches(sheet: Sheet, role: Role) -> Iterator[Rows]:
             )
             raise input_error(path, problem)
     return sheet.batches(Wanted(exact=[0, 1]))
+
+
+def _doubt_ends(columns: Columns) -> None:
+    """Warn if the names put the ends elsewhere, as after pandas' `set_index("src")`."""
+    try:
+        ends = edge_columns(columns, None, None, lambda _: None)
+    except ValueError:  # Several pairs may be meant.
+        return
+    if ends != [0, 1]:
+        warn(
+            f"[{OP}] {columns.path}: Edges are read by position, from {columns.label(0)} to "
+            f"{columns.label(1)}, though the names suggest {' to '.join(map(columns.label, ends))}."
+        )
 
 
 def _require_same_order(first: Columns, later: Columns) -> None:
