@@ -85,6 +85,17 @@ def a_fetched_block_is_the_block(support):
         support.assert_holds(x * 1, kind, grid)
 
 
+def only_the_current_client_is_used(cluster):
+    def where():
+        x = ds.random_tensors("np", (1, 1, 1))
+        return _values(x.apply_to_tensors(lambda _: os.getpid())).item()
+
+    with Client(cluster, set_as_default=False) as client:
+        assert where() == os.getpid()
+        with client.as_current():
+            assert where() in client.run(os.getpid).values()
+
+
 def errors_reach_the_caller(support, folder):
     x = ds.random_tensors("np", (1, 2, 3))
     support.refuses(ZeroDivisionError, "division", x.apply_to_tensors, lambda _: 1 / 0)
@@ -182,6 +193,7 @@ def main(folder):
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     )
+    only_the_current_client_is_used(cluster)
     with cluster, Client(cluster) as client:
         data_stays_on_the_workers(client, scratch())
         assert properties() == in_process and (many_blocks() == order).all()

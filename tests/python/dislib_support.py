@@ -261,6 +261,7 @@ def any_dtype(*, few=False):
     if not few:
         yield from (base.astype(t) for t in (">f4", "c16", "U5", "g", "?", ml_dtypes.bfloat16))
         yield from (np.asfortranarray(base), np.broadcast_to(base[0], base.shape), base[:, 0, 0])
+        yield from (base[::-1], base[::-1, 0, 0], base[:, 1:])
         yield from (tensor.to(torch.complex128), tensor % 3 == 0, tensor.permute(0, 2, 1))
         yield tensor.float().requires_grad_()
 

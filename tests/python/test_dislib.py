@@ -7,6 +7,7 @@ import pickle
 import runpy
 import sys
 import threading
+import tracemalloc
 import types
 import weakref
 from importlib.util import find_spec
@@ -45,6 +46,7 @@ def test_attributes_and_text():
     )
     assert x.dtype == np.float64 and np.array(x.collect()).shape == (3, 3, 3, 11, 11)
     assert ds.random_tensors("torch", (2, 3, 4)).dtype == torch.float64
+    assert ds.random_tensors("torch", (2, 3, 4), "torch.float").dtype == torch.float
     assert [row.tensors for row in x._iterator("rows")] == [[row] for row in x.tensors]
     assert flat(list(x._iterator(1))[2].tensors) == [row[2] for row in x.tensors]
     assert dt.Tensor._merge_tensors(x.tensors, 1).shape == (3, 99, 11)
@@ -61,6 +63,12 @@ def test_attributes_and_text():
     assert declared.collect() is lists
     assert (declared.tensor_shape, declared.dtype) == ((1, 2), "anything")
     assert_holds(dt.rechunk_tensor(declared, 3), "np", [[np.ones(3), np.ones(1)]])
+
+
+def test_rearranging_carries_the_number_of_samples_over():
+    x = ds.from_ds_array(ds.array(np.ones((4, 6)), (2, 3)))
+    same = dt.change_shape(x, (1, 4)), dt.rechunk_tensor(x, 3), dt.shuffle(x), x + x, x * 2
+    assert [result.number_samples for result in same] == [4] * 5
 
 
 def test_blocks_live_as_long_as_anything_refers_to_them():
@@ -122,6 +130,18 @@ def test_a_shuffle_of_many_blocks_depends_on_its_seed_alone():
         assert (order(ds.from_array, np.arange(5003), seed) != first).mean() > 0.99
     assert pickle.dumps(np.random.get_state()) == states[0]
     assert torch.equal(torch.get_rng_state(), states[1])
+
+
+def test_a_shuffle_takes_one_copy_of_the_samples():
+    whole = np.ones((10_000, 100), np.float32)
+    x = ds.from_array(whole, (4, 4))
+    dt.shuffle(x)  # Imports take memory too.
+    tracemalloc.start()
+    try:
+        dt.shuffle(x)
+        assert 1 <= tracemalloc.get_traced_memory()[1] / whole.nbytes < 1.1
+    finally:
+        tracemalloc.stop()
 
 
 def test_blocks_of_several_dtypes_are_promoted_but_cat_follows_the_first():
@@ -226,6 +246,9 @@ def test_bad_indices_and_values_are_named_and_change_nothing():
         ]:
             refuses(error, text, x.__setitem__, key, value)
         assert_holds(x, kind, grid)
+        narrow = support.wrap(kind, [[np.ones(2, np.int8)]])
+        refuses(ValueError, "int8, got nan", narrow.__setitem__, (0, 0, 0), float("nan"))
+        refuses(ValueError, "int8, got 300", narrow.__setitem__, (0, 0, 0), 300)
     frozen = ds.from_array(np.broadcast_to(1, (1, 1, 2)))
     refuses(ValueError, "writable", frozen.__setitem__, (0, 0, 0), 2)
 

@@ -71,6 +71,8 @@ def converted(value: Any, dtype: Any) -> Array:
         return np.array(value, dtype, subok=True)
     if is_tensor(value):
         return value.to(dtype, copy=True)
+    if type(value) in (int, float, complex):  # As torch's assignment, it refuses what overflows.
+        return sys.modules["torch"].tensor(value, dtype=dtype, device="cpu")
     return torch_copy(np.asarray(value)).to(dtype)
 
 

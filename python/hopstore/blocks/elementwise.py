@@ -80,8 +80,10 @@ def assign(op: str, blocks: Sequence[Block], key: tuple[Any, ...], value: Any) -
 def converted(op: str, value: Any, dtype: Any) -> Array:
     try:
         return arrays.converted(value, dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"[{op}] Expected a value that converts to {dtype}: {error}") from None
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ValueError(
+            f"[{op}] Expected a value that converts to {dtype}, got {value!r:.80}: {error}"
+        ) from None
 
 
 def _selected_shape(op: str, form: Form, key: tuple[Any, ...]) -> tuple[int, ...]:

@@ -18,20 +18,20 @@ _LOOK_EVERY = 1.0
 _inherited: list[Any] = []  # A forked child has its parent's client, without the client's thread.
 
 
-def _default_client() -> Any:
+def _current_client() -> Any:
     distributed = sys.modules.get("distributed")  # Nobody has a client without importing it.
     try:
-        return None if distributed is None else distributed.default_client()
+        return None if distributed is None else distributed.Client.current()
     except ValueError:
         return None
 
 
-os.register_at_fork(after_in_child=lambda: _inherited.append(_default_client()))
+os.register_at_fork(after_in_child=lambda: _inherited.append(_current_client()))
 
 
 def active_client() -> Any:
     """Return the client whose workers take new blocks, or None."""
-    client = _default_client()
+    client = _current_client()
     if client is None or client in _inherited or client.status in ("closing", "closed"):
         return None
     try:

@@ -54,7 +54,8 @@ def positions(op: str, name: str, key: Any, size: int, *, from_end: bool = True)
 def dtype(op: str, value: Any, *, torch: bool) -> Any:
     """Return torch's or NumPy's dtype for that of either, or for its name."""
     if isinstance(value, str):
-        value = value.rpartition(".")[2]
+        # Of torch's short names, only this one means something else to NumPy.
+        value = "float32" if value == "torch.float" else value.rpartition(".")[2]
     name = _arrays.dtype_name(np.float64 if value is None else value)
     if torch:
         library = _checks.require_module(op, "torch", extra="torch")

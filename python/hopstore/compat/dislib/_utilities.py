@@ -55,9 +55,13 @@ def rechunk_tensor(tensor: Tensor, new_tensors_shape: int, dimension: int = 0) -
     size = _arguments.count(op, "new_tensors_shape", new_tensors_shape)
     axis = _checks.integer(op, "dimension", dimension)
     form = _regular_form(op, tensor)
-    shape = _with_length(form.shape, rearranging.axis_of(op, axis, form), size)
+    along = rearranging.axis_of(op, axis, form)
     blocks = rearranging.rechunk(op, [remote.blocks_of(row) for row in tensor.tensors], size, axis)
-    return on_grid(blocks, len(blocks) // len(tensor.tensors), shape)
+    columns = len(blocks) // len(tensor.tensors)
+    result = on_grid(blocks, columns, _with_length(form.shape, along, size))
+    if along == 0:  # Cuts along another axis change the total of the blocks' lengths.
+        result.number_samples = tensor.number_samples
+    return result
 
 
 def shuffle(x: Tensor, y: Tensor | None = None, random_state: Any = None) -> Any:
