@@ -179,6 +179,11 @@ def test_from_ds_array_takes_sparse_sliced_and_pending_blocks(monkeypatch):
     assert_holds(x, "torch", [[matrix[:2]], [matrix[2:]]], (3, 4))
     assert x[:, :, :, 0].tensor_shape == (3,)
 
+    element = ds.array([[7]], (1, 1))
+    for block in (np.int32(7), lambda: np.int32(7)):  # As indexing one element leaves it.
+        element._blocks = [[block]]
+        assert_holds(ds.from_ds_array(element), "torch", [[np.array([[7]], np.int32)]])
+
 
 def test_from_ds_array_takes_an_installed_dislibs_array(tmp_path):
     if not (find_spec("pycompss") and find_spec("dislib")):
@@ -197,6 +202,7 @@ def test_from_ds_array_takes_an_installed_dislibs_array(tmp_path):
                 x = ds.from_ds_array(array)
                 assert (x.tensor_shape, x.number_samples) == ((4, 3), len(wanted))
                 assert (np.block([[b.numpy() for b in row] for row in x.tensors]) == wanted).all()
+            assert ds.from_ds_array(whole[2, 3]).tensors[0][0].tolist() == [[17]]
     """
     run(tmp_path, code)
 

@@ -36,7 +36,8 @@ class Cluster:
     def ask(self, op: str, questions: Sequence[Callable[[], T]]) -> list[T]:
         recipes = [parcels.Recipe(op, question, ()) for question in questions]
         futures = self._client.map(parcels.answer, recipes, key=_keys(op, len(recipes)))
-        return waiting.wait(op, self._client, lambda: self._client.gather(futures))
+        answers: list[T] = waiting.wait(op, self._client, lambda: self._client.gather(futures))
+        return answers
 
     def keep(self, op: str, arrays: Sequence[Array]) -> list[Block]:
         if not arrays:

@@ -63,4 +63,5 @@ def _draw(generator: np.random.Generator, have: NDArray[np.int64], wanted: int) 
     pool = np.cumsum(taken if excess > 0 else have - taken)
     picks = generator.choice(int(pool[-1]), abs(excess), replace=False)
     change = np.bincount(np.searchsorted(pool, picks, side="right"), minlength=len(have))
-    return taken - change if excess > 0 else taken + change
+    taken += -change if excess > 0 else change
+    return taken

@@ -29,7 +29,7 @@ class _Loan:
     def lend(self) -> NDArray[Any] | None:
         if (bits := self.bits) is None:
             return None
-        lent = self._lent and self._lent()
+        lent = self._lent() if self._lent else None
         if lent is None:
             # NumPy makes each view's base the last array in the chain, so all keep this one alive.
             lent = np.frombuffer(bits.reshape(-1).view(np.uint8).data, np.uint8)
@@ -124,7 +124,8 @@ def _batches(op: str, blocks: Sequence[Remote]) -> list[list[Remote]]:
 
 def _fetch(op: str, batch: Sequence[Remote]) -> list[parcels.Parcel]:
     client, futures = batch[0].client, [block.future for block in batch]
-    return waiting.wait(op, client, lambda: client.gather(futures))
+    fetched: list[parcels.Parcel] = waiting.wait(op, client, lambda: client.gather(futures))
+    return fetched
 
 
 class Row(MutableSequence[Any]):

@@ -37,6 +37,8 @@ class Array:
 
 
 def dense(block: Any) -> Any:
+    if np.isscalar(block):  # The only block of dislib's `array[i, j]`.
+        return np.full((1, 1), block)
     return block.toarray() if hasattr(block, "toarray") else block
 
 
