@@ -14,11 +14,12 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
-from plan import Entry, Ratio, Section
-from report import report
+from plan import TUNED, Entry, Ratio, Section
+from report import MISSED, Figures, report
 from timing import proc_bytes
 from turns import take_turns
 from workload import require
@@ -29,6 +30,23 @@ NBYTES = 2e9
 ROWS, COLUMNS = 8, 8
 WIDTHS = {"images of 12 KiB": 3 * 32 * 32, "rows of 400 bytes": 100}
 
+# Who shuffles, and the environment of its process. NumPy allocates the results of both.
+SMALL_PAGES = {"HOPSTORE_HUGE_PAGES": "0", "NUMPY_MADVISE_HUGEPAGE": "0"}
+WORKERS = {
+    "hopstore": {},
+    "hopstore, no huge pages": SMALL_PAGES,
+    "NumPy": {},
+    "NumPy, tuned": TUNED,
+    "NumPy, no huge pages": SMALL_PAGES,
+}
+COMPARED = [
+    ("hopstore", "NumPy", 1.5),
+    ("hopstore", "NumPy, tuned", None),
+    ("hopstore, no huge pages", "NumPy, no huge pages", None),
+]
+COPIES = "extra copies at the peak"
+MOST_COPIES = 1.05  # The result is one. The rest is for the permutation and for whole pages.
+
 SHUFFLE = Section(
     f"A shuffle of {ROWS * COLUMNS} blocks of float32, 2 cores",
     "s",
@@ -38,15 +56,19 @@ SHUFFLE = Section(
     entries={
         f"{who}, {name}": Entry(who, "shuffle", {"width": width})
         for name, width in WIDTHS.items()
-        for who in ("hopstore", "NumPy")
+        for who in WORKERS
     },
-    ratios=[Ratio(f"hopstore, {name}", [f"NumPy, {name}"], 1.5) for name in WIDTHS],
+    ratios=[
+        Ratio(f"{ours}, {name}", [f"{peer}, {name}"], target)
+        for name in WIDTHS
+        for ours, peer, target in COMPARED
+    ],
 )
 ON_DASK = Section(
     "Load, multiply and shuffle on two Dask workers: the growth of the caller's peak memory",
     "% of the data",
     is_rate=False,
-    rounds=1,
+    rounds=3,
     warm_up=False,
     entries={"hopstore": Entry("hopstore", "dask", {"width": 100})},
     ratios=[],
@@ -60,14 +82,14 @@ def make_block(number: int, length: int, width: int) -> NDArray[np.float32]:
     return np.repeat(ids, width).reshape(length, width)
 
 
-def ends_of(block: NDArray[np.float32]) -> NDArray[np.float32]:
-    return block[:, [0, -1]]
+def ranges_of(block: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.stack([block.min(axis=1), block.max(axis=1)], axis=1)
 
 
-def check(ends: list[NDArray[np.float32]], length: int) -> None:
-    first, last = np.concatenate(ends).T
+def check(ranges: list[NDArray[np.float32]], length: int) -> None:
+    first, last = np.concatenate(ranges).T
     ids = np.arange(ROWS * COLUMNS * length)
-    require(all(len(block) == length for block in ends), "blocks of the same lengths")
+    require(all(len(block) == length for block in ranges), "blocks of the same lengths")
     require(np.array_equal(np.sort(first), ids) and np.array_equal(first, last), "each sample once")
     require(abs(np.corrcoef(first, ids)[0, 1]) < 6 / np.sqrt(len(ids)), "a random order")
 
@@ -80,24 +102,24 @@ def measure(work: Callable[[], Any]) -> tuple[Any, float, int]:
     return result, time.perf_counter() - start, proc_bytes("VmHWM") - before
 
 
-def in_process(who: str, length: int, width: int) -> dict[str, float]:
+def in_process(who: str, length: int, width: int, seed: int) -> dict[str, float]:
     blocks = [make_block(number, length, width) for number in range(ROWS * COLUMNS)]
 
     def with_numpy() -> Any:
         whole = np.concatenate(blocks)
-        order = np.random.default_rng(0).permutation(len(whole))
+        order = np.random.default_rng(seed).permutation(len(whole))
         return np.split(whole.take(order, axis=0), len(blocks))
 
     def with_hopstore() -> Any:
         x = create_ds_tensor([blocks], blocks[0].shape, None)
-        return shuffle(x, random_state=0).collect()[0]
+        return shuffle(x, random_state=seed).collect()[0]
 
-    result, seconds, peak = measure(with_hopstore if who == "hopstore" else with_numpy)
-    check([ends_of(block) for block in result], length)
-    return {"value": seconds, "extra copies at the peak": peak / sum(b.nbytes for b in blocks)}
+    result, seconds, peak = measure(with_hopstore if who.startswith("hopstore") else with_numpy)
+    check([ranges_of(block) for block in result], length)
+    return {"value": seconds, COPIES: peak / sum(b.nbytes for b in blocks)}
 
 
-def on_dask(folder: Path, length: int, width: int) -> dict[str, float]:
+def on_dask(folder: Path, length: int, width: int, seed: int) -> dict[str, float]:
     """The caller's process also runs the scheduler, as it does in any LocalCluster."""
     for row in range(ROWS):
         np.save(folder / f"{row}.npy", make_block(row, COLUMNS * length, width) / 2)
@@ -111,10 +133,17 @@ def on_dask(folder: Path, length: int, width: int) -> dict[str, float]:
         silence_logs=logging.ERROR,
     )
     with cluster, distributed.Client(cluster):
-        x, seconds, peak = measure(lambda: shuffle(load_dataset(COLUMNS, folder) * 2, None, 0))
-        check([block for row in x.apply_to_tensors(ends_of).collect() for block in row], length)
+        x, seconds, peak = measure(lambda: shuffle(load_dataset(COLUMNS, folder) * 2, None, seed))
+        ranges = x.apply_to_tensors(ranges_of).collect()
+    check([block for row in ranges for block in row], length)
     share = 100 * peak / (ROWS * COLUMNS * length * width * 4)
     return {"value": share, "growth MB": peak / 1e6, "s": seconds}
+
+
+def copies_verdict(figures: Figures) -> str:
+    most = max(result[COPIES] for name in WIDTHS for result in figures[f"hopstore, {name}"])
+    verdict = "met" if most <= MOST_COPIES else MISSED
+    return f"hopstore: at most {most:.3f} extra copies. The limit of {MOST_COPIES} is {verdict}.\n"
 
 
 def main() -> None:
@@ -122,26 +151,31 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="where the generated files go for a while")
     parser.add_argument("--scale", type=float, default=1.0, help="share of 2 GB")
     args = parser.parse_args()
+    if not 0 < args.scale <= 3:  # Beyond that, float32 cannot number the samples.
+        parser.error(f"expected a scale in (0, 3], got {args.scale}")
 
     # The targets are for two cores, also on a machine with more.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     if args.data:
         args.data.mkdir(parents=True, exist_ok=True)
 
-    def trial(name: str, _: list[int]) -> dict[str, float]:
+    def trial(name: str, turn: list[int]) -> dict[str, float]:
         entry = (SHUFFLE.entries | ON_DASK.entries)[name]
         width = entry.arguments["width"]
         length = max(1, round(NBYTES * args.scale / (ROWS * COLUMNS * width * 4)))
+        seed = int(np.random.default_rng(turn).integers(2**62))
         with (
+            mock.patch.dict(os.environ, WORKERS[entry.worker]),
             tempfile.TemporaryDirectory(dir=args.data) as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
         ):
             if entry.case == "dask":
-                return process.submit(on_dask, Path(folder), length, width).result()
-            return process.submit(in_process, entry.worker, length, width).result()
+                return process.submit(on_dask, Path(folder), length, width, seed).result()
+            return process.submit(in_process, entry.worker, length, width, seed).result()
 
-    for section in (SHUFFLE, ON_DASK):
-        print("\n".join(report(section, take_turns(section, trial))), flush=True)
+    figures = take_turns(SHUFFLE, trial)
+    print(*report(SHUFFLE, figures), copies_verdict(figures), sep="\n", flush=True)
+    print(*report(ON_DASK, take_turns(ON_DASK, trial)), sep="\n")
 
 
 if __name__ == "__main__":
