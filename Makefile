@@ -37,7 +37,7 @@ setup: .venv/.installed
 .venv/.installed: .venv/.tools $(BUILD_FILES) $(NATIVE_FILES) $(PYTHON_FOLDERS)
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pip install --no-build-isolation \
 	    --config-settings cmake.define.HOPSTORE_WERROR=$(if $(CI),ON,OFF) \
-	    --config-settings build-dir=build/python --editable '.[pyg,bfloat16]' --quiet
+	    --config-settings build-dir=build/python --editable '.[pyg,bfloat16,dask,odps,vineyard]' --quiet
 	$(BIN)/python -m compileall -q python
 	touch $@
 
