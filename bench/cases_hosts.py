@@ -58,7 +58,9 @@ def _loader(seeds: torch.Tensor, topology: str, cached: float) -> NeighborLoader
     if cached:  # With 12 bytes of index for a row of each table.
         row_bytes = workload.mapped("x")[0].nbytes + 8 + 2 * 12
         options["remote_cache"] = int(cached * workload.num_nodes()) * row_bytes
-    return NeighborLoader(_dataset(**options), workload.FANOUTS, seeds, batch_size=workload.BATCH_SIZE)
+    return NeighborLoader(
+        _dataset(**options), workload.FANOUTS, seeds, batch_size=workload.BATCH_SIZE
+    )
 
 
 def batches(topology: str = "sharded", cached: float = 0) -> Trial:
@@ -91,7 +93,9 @@ class _PygPipeline:
         own, indptr = exchange.own_share(), workload.mapped("indptr")
         self._first_edge = first = int(indptr[own.start])
         self._indptr = torch.from_numpy((indptr[own.start : own.stop + 1] - first).astype(np.int32))
-        self._indices = torch.from_numpy(workload.mapped("indices")[first : indptr[own.stop]].copy())
+        self._indices = torch.from_numpy(
+            workload.mapped("indices")[first : indptr[own.stop]].copy()
+        )
         self._tables = {name: exchange.ShardedRows(name, MOST_NODES) for name in ("x", "y")}
         self._places = torch.full((workload.num_nodes(),), -1)
 

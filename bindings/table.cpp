@@ -146,7 +146,9 @@ void bind_table(nb::module_& module) {
           WithoutGil())
       .def("whole", &Table::whole)
       .def("own_rows",
-           [](const Table& self) { return Table::from_parts({{self.parts()[0].region, self.local()}}); })
+           [](const Table& self) {
+             return Table::from_parts({{self.parts()[0].region, self.local()}});
+           })
       .def_prop_ro("strides", [](const Table& self) { return self.parts()[0].rows.strides; })
       .def_prop_ro("rank", [](const Table& self) { return self.owners().rank; })
       .def_prop_ro("rank_offsets", [](const Table& self) { return self.owners().offsets; })

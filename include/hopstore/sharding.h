@@ -2,8 +2,8 @@
 //
 // Each rank owns a run of rows, which lie in its GPU's memory or near its cores. Every rank maps
 // all of them as one flat table, so reads and writes are not collective, and a barrier orders them.
-// The rows outlive the communicator and the ranks that drop them or die. If the ranks are on several
-// hosts, hopstore/hosts.h applies instead.
+// The rows outlive the communicator and the ranks that drop them or die. If the ranks are on
+// several hosts, hopstore/hosts.h applies instead.
 //
 // All functions that take a communicator are collective. What is wrong on one rank is thrown on
 // all.
@@ -49,8 +49,8 @@ struct ShardOptions {
 [[nodiscard]] Graph shard(const Communicator& comm, const Graph& graph,
                           const ShardOptions& options = {}, const Stream& stream = {});
 
-/// `Graph::from_edges` of all ranks' edges, in rank order. On one host rank 0 sorts them, and across
-/// hosts each rank those of its own nodes.
+/// `Graph::from_edges` of all ranks' edges, in rank order. On one host rank 0 sorts them, and
+/// across hosts each rank those of its own nodes.
 [[nodiscard]] Graph join_edges(const Communicator& comm, const ArrayView& src, const ArrayView& dst,
                                std::optional<std::int64_t> num_nodes = std::nullopt,
                                const ShardOptions& options = {}, const Stream& stream = {});

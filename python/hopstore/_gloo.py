@@ -117,7 +117,11 @@ class _Carrier:
         first = self._first_cause(own)
         if first is None:
             return own
-        return f"{own} Before that, {first}" if lost.is_late else f"Expected every rank to take part, but {first}"
+        return (
+            f"{own} Before that, {first}"
+            if lost.is_late
+            else f"Expected every rank to take part, but {first}"
+        )
 
     def _first_cause(self, own: str) -> str | None:
         """Offer `own`, and return another rank's if that came first."""

@@ -314,7 +314,9 @@ class Graph:
         core = with_aliases(op, self).core if weighted else self.core
         with contextlib.nullcontext() if self._hosts is None else self._hosts._checking(op):
             stream = _gpu.stream_for(self._gpu, seeds, seed_time)
-            times = None if seed_time is None else _times_to_core(op, "seed_time", seed_time, stream)
+            times = (
+                None if seed_time is None else _times_to_core(op, "seed_time", seed_time, stream)
+            )
             start = _core.Seeds(_arrays.to_core(op, "seeds", seeds, stream), times=times)
             counts = _checks.integers(op, "fanouts", fanouts)
             key = _checks.seed(op, "seed", seed)

@@ -23,7 +23,8 @@ std::atomic<int> next_channel{1};
 std::shared_ptr<Transport> on_channel(Transport& whole, std::string_view op,
                                       const std::vector<int>& members, int channel,
                                       Seconds timeout) {
-  for (int seen = next_channel; seen <= channel;) next_channel.compare_exchange_weak(seen, channel + 1);
+  for (int seen = next_channel; seen <= channel;)
+    next_channel.compare_exchange_weak(seen, channel + 1);
   return whole.split(op, members, channel, timeout);
 }
 
@@ -193,8 +194,8 @@ Communicator HostsInternals::split(const Communicator& comm, std::string_view op
                                state.timeout);
   }
   std::shared_ptr<Transport> part;
-  state.connected(op,
-                  [&] { part = on_channel(state.transport(), op, members, channel, state.timeout); });
+  state.connected(
+      op, [&] { part = on_channel(state.transport(), op, members, channel, state.timeout); });
   return Communicator::over(std::move(part), state.timeout);
 }
 

@@ -81,7 +81,8 @@ class Rendezvous {
           op, "Expected a unique id that this release of hopstore made, got 128 other bytes."));
     }
     if (ticket_.host != load<Ticket>(id_of({}).bytes.data()).host) {
-      throw Unsupported(message(op, "Expected a unique id from this host and network namespace, got ",
+      throw Unsupported(message(op,
+                                "Expected a unique id from this host and network namespace, got ",
                                 "one from another. Start ranks on several hosts with mpirun, or ",
                                 "in Python with torchrun and hopstore.init."));
     }

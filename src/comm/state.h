@@ -41,7 +41,7 @@ struct Communicator::State {
   std::optional<comm::Post> post;
   std::optional<Communicator> neighbours;  // The ranks of this host, for handing over descriptors.
   std::shared_ptr<Transport> gpus;         // Carries device memory, if the ranks have agreed on it.
-  std::optional<Device> gpu;        // The one that they were asked about.
+  std::optional<Device> gpu;               // The one that they were asked about.
   std::mutex lanes_mutex;
   std::vector<std::shared_ptr<State>> lanes;  // One that nobody else holds is idle.
   bool is_lane = false;

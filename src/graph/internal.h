@@ -45,7 +45,8 @@ void for_each_optional_table(Tables& tables, const Visit& visit) {
 }
 
 /// The number of edges.
-/// @throws std::invalid_argument unless all arrays are 1-D and of that length, and the counts sound.
+/// @throws std::invalid_argument unless all arrays are 1-D and of that length, and the counts
+/// sound.
 std::int64_t count_edges(std::string_view op, const EdgeList& edges);
 
 /// `graph` itself if the CPU can read it, and else a copy on the host without times and weights.

@@ -38,11 +38,12 @@ Array count_sources(const std::vector<Graph>& graphs, std::int64_t first, std::i
   const auto of_node = counts.values<std::uint32_t>();
   for (const Graph& graph : graphs) {
     const Table indices = graph.indices().to(graph.placement().device.is_gpu() ? Placement::host()
-                                                                                : graph.placement());
+                                                                               : graph.placement());
     const Owners& owners = graph.indices().owners();
     const IdReader sources(kRanking, "indices",
-                           spans_hosts(indices) ? indices.local()
-                                                : indices.whole().rows(owners.begin(), owners.end()));
+                           spans_hosts(indices)
+                               ? indices.local()
+                               : indices.whole().rows(owners.begin(), owners.end()));
     sources.for_each_block(0, sources.size(), graph.num_sources(),
                            [&](std::int64_t /*at*/, std::span<std::int64_t> block) {
                              for (const std::int64_t node : block) {
@@ -131,14 +132,16 @@ Array likeliest_remote_rows(const Table& table, const std::vector<Graph>& graphs
     for (int rank = 0; rank < comm.size(); ++rank) {
       left.push_back(values_from(kRanking, rank, parts[rank], DType::kInt64, shares[rank])
                          .values<const std::int64_t>());
-      require_sent_within(kRanking, rank, left.back(), owners.offsets[rank], owners.offsets[rank + 1]);
+      require_sent_within(kRanking, rank, left.back(), owners.offsets[rank],
+                          owners.offsets[rank + 1]);
     }
     Array best = allocate(kRanking, {std::reduce(shares.begin(), shares.end())}, DType::kInt64);
     auto next = best.values<std::int64_t>().begin();
-    walk_best(comm, histograms, comm.hosts()[comm.rank()], count, [&](int rank, std::int64_t taken) {
-      next = std::ranges::copy(left[rank].first(taken), next).out;
-      left[rank] = left[rank].subspan(taken);
-    });
+    walk_best(comm, histograms, comm.hosts()[comm.rank()], count,
+              [&](int rank, std::int64_t taken) {
+                next = std::ranges::copy(left[rank].first(taken), next).out;
+                left[rank] = left[rank].subspan(taken);
+              });
     return best;
   });
 }

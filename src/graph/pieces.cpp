@@ -156,8 +156,8 @@ Graph weighted_across_hosts(std::string_view op, std::string_view name, const Gr
     tables.positives.reset();
     if (on_any_rank(op, comm, own.positives.has_value())) {
       // Where no weight is 0, any count that reaches the degree will do.
-      const Array counts =
-          own.positives ? own.positives->whole() : new_column(op, piece.num_nodes(), DType::kUInt32);
+      const Array counts = own.positives ? own.positives->whole()
+                                         : new_column(op, piece.num_nodes(), DType::kUInt32);
       if (!own.positives) std::ranges::fill(counts.values<std::uint32_t>(), UINT32_MAX);
       tables.positives = joined(op, comm, counts);
     }
@@ -174,10 +174,9 @@ Graph timed_across_hosts(std::string_view op, std::string_view name, const Graph
                                 : ValuesOf{op, name, "edge", graph.num_edges()},
                      times);
     const Array ids = own_edge_ids(op, graph);
-    const Graph piece =
-        with_times(op, in_piece(name, graph), own_piece(op, graph),
-                   values_at(op, times, of_sources ? graph.indices().local() : ids, stream), false,
-                   stream);
+    const Graph piece = with_times(
+        op, in_piece(name, graph), own_piece(op, graph),
+        values_at(op, times, of_sources ? graph.indices().local() : ids, stream), false, stream);
     GraphTables tables = graph.tables();
     const std::optional<Table>& order = piece.edge_ids();
     if (on_any_rank(op, comm, order.has_value())) {
@@ -197,13 +196,15 @@ Graph build_across_hosts(std::string_view op, const Communicator& comm, const Ed
                            std::optional<std::int64_t> count) {
     return IdReader(op, name, on_host(op, ids, stream)).read_all(count.value_or(kMaxNodes));
   };
-  const Array src = checked("src", edges.src, edges.num_sources ? edges.num_sources : edges.num_nodes);
+  const Array src =
+      checked("src", edges.src, edges.num_sources ? edges.num_sources : edges.num_nodes);
   const Array dst = checked("dst", edges.dst, edges.num_nodes);
   const auto sources = src.values<const std::int64_t>();
   const auto targets = dst.values<const std::int64_t>();
   std::int64_t seen = targets.empty() ? 0 : std::ranges::max(targets) + 1;
   if (!edges.num_sources && !sources.empty()) seen = std::max(seen, std::ranges::max(sources) + 1);
-  const std::int64_t nodes = edges.num_nodes.value_or(std::ranges::max(gather_values(comm, op, seen)));
+  const std::int64_t nodes =
+      edges.num_nodes.value_or(std::ranges::max(gather_values(comm, op, seen)));
   const std::int64_t num_sources = edges.num_sources.value_or(nodes);
   const std::vector<std::int64_t> owners = partition_offsets(op, partition, nodes, comm.size());
   const std::vector<std::int64_t> firsts = offsets_of(op, comm, src.size());

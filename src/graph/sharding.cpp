@@ -120,7 +120,8 @@ Graph join_edges(const Communicator& comm, const EdgeList& edges, const ShardOpt
   return made_together(comm, kOp, [&] {
     require_alike(kOp, comm, edges);
     require_host_memory(kOp, comm, options.where);
-    if (comm.num_hosts() > 1) return build_across_hosts(kOp, comm, edges, options.partition, stream);
+    if (comm.num_hosts() > 1)
+      return build_across_hosts(kOp, comm, edges, options.partition, stream);
     const Graph graph = build_once(kOp, comm, edges, stream);
     // The copy also moves each rank's part near to it.
     return copy_to_ranks(kOp, comm, graph, options, stream);

@@ -35,7 +35,8 @@ std::optional<Communicator> hosts_of(const Graph& graph) {
 void require_host_memory(std::string_view op, const Communicator& comm, Placement where) {
   if (comm.num_hosts() == 1 || !where.gpu_can_read()) return;
   throw Unsupported(message(op, "Expected a graph across hosts to be on the cpu, got ",
-                            name_of(where), ". To sample on GPUs, shard it over each host's ranks."));
+                            name_of(where),
+                            ". To sample on GPUs, shard it over each host's ranks."));
 }
 
 void require_cut_alike(std::string_view op, const GraphTables& tables) {

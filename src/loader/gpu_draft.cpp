@@ -78,7 +78,8 @@ class GpuDraft : public DraftBatch {
       if (ids.ndim() == 0) ids = queue.download(on_gpu_[rows.ids], true);
       if (table.placement().device.is_gpu()) {
         rows.values = queue.scratch(shape, table.dtype());
-        return gather_remote(kOp, table, ids.values<const std::int64_t>(), rows.values, {queue.stream()});
+        return gather_remote(kOp, table, ids.values<const std::int64_t>(), rows.values,
+                             {queue.stream()});
       }
       rows.values = allocate_pinned(kOp, shape, table.dtype());
       gather_checked(table, ids.values<const std::int64_t>(), rows.values);

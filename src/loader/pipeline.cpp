@@ -65,7 +65,8 @@ struct Pipeline::State {
 
   void add_thread() {
     threads.reserve(max_threads);
-    void* stream = spec.device.is_gpu() ? desk->streams.emplace_back(kOp, spec.device).handle() : nullptr;
+    void* stream =
+        spec.device.is_gpu() ? desk->streams.emplace_back(kOp, spec.device).handle() : nullptr;
     threads.push_back(start_thread("hopstore-loader", [this, stream] { serve(stream); }));
     if (cores.empty()) return;
     const cpu_set_t& set = cores[(threads.size() - 1) % cores.size()];

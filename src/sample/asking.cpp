@@ -79,7 +79,8 @@ Answers::Answers(const Graph& graph, const Topic& topic) {
       parts[rank] = {};
       if (words.size() == 0) continue;
       const Question question = Question::unpacked(words, rank, own);
-      parts[rank] = copy_to(kOp, question.answer(own), Device::cpu(), {}, question.wire_dtype(own.view));
+      parts[rank] =
+          copy_to(kOp, question.answer(own), Device::cpu(), {}, question.wire_dtype(own.view));
     }
     for (std::size_t run = 0; run < spread.runs.size(); ++run) {
       if (spread.runs[run].is_here) answers_[run] = question_for(run).answer(RunView(graph, run));
@@ -98,7 +99,8 @@ Answers::Answers(const Graph& graph, const Topic& topic) {
     const auto answer = answers_[run].values<const std::int64_t>();
     const std::int64_t nodes = routing.count(run);
     Found next{answer.data() + nodes, answer.data() + nodes + ((std::ssize(answer) - nodes) / 2)};
-    for (std::int64_t j = 0; const std::int64_t i : routing.part(keys, run).values<std::int64_t>()) {
+    for (std::int64_t j = 0;
+         const std::int64_t i : routing.part(keys, run).values<std::int64_t>()) {
       const std::int64_t count = offsets_[i + 1] = answer[j++];
       found_[i] = next;
       next = {next.sources + count, next.ids + count};

@@ -97,8 +97,8 @@ void CpuSampler::expand(const HopStep& step) {
   std::visit(
       [&](const auto& picker) {
         const cpu::Hop hop(step.type.graph, picker, frontier);
-        hop.run(edges_[step.index].add_hop(hop.num_edges(), step.is_last_hop),
-                sources, targets.found);
+        hop.run(edges_[step.index].add_hop(hop.num_edges(), step.is_last_hop), sources,
+                targets.found);
       },
       step.picker());
 }

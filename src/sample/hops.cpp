@@ -14,8 +14,9 @@ namespace {
 HopStep step_of(const HopPlan& plan, std::size_t hop, std::size_t index) {
   const SamplerOptions& options = plan.options;
   const EdgeTypeInput& type = plan.edge_types[index];
-  const bool has_times = type.across_hosts != nullptr ? type.across_hosts->tables().times.has_value()
- : type.graph.times != nullptr;
+  const bool has_times = type.across_hosts != nullptr
+                             ? type.across_hosts->tables().times.has_value()
+                             : type.graph.times != nullptr;
   const std::int64_t* times = has_times ? plan.trees.times : nullptr;
   const UniformPicker uniform{type.fanouts[hop], options.replace,
                               RandomStream(plan.seed).child(hop).child(index),

@@ -149,8 +149,7 @@ std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& w
   std::vector<bool> is_real(drawn.size());
   std::int64_t work = kWorkPerTry * std::ssize(wishes);
   for (const Lists& lists : lists_of(drawn.destinations())) {
-    work += drawn.find_in(lists,
-                          [&](std::int64_t pair, std::int64_t) { is_real[pair] = true; });
+    work += drawn.find_in(lists, [&](std::int64_t pair, std::int64_t) { is_real[pair] = true; });
   }
   std::erase_if(wishes, [&](const Wish& wish) {
     return !is_real[drawn.index_of(pairs.src[wish.index], pairs.dst[wish.index])];
@@ -158,7 +157,8 @@ std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& w
   return work;
 }
 
-std::vector<std::int64_t> NegativeSampler::taken_sources(const std::vector<Lists>& all, std::int64_t node,
+std::vector<std::int64_t> NegativeSampler::taken_sources(const std::vector<Lists>& all,
+                                                         std::int64_t node,
                                                          std::int64_t limit) const {
   std::vector<std::int64_t> ranks;
   for (const Lists& lists : all) {
@@ -171,7 +171,8 @@ std::vector<std::int64_t> NegativeSampler::taken_sources(const std::vector<Lists
   return ranks;
 }
 
-void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const {
+void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes,
+                                      const std::vector<Lists>& all) const {
   const auto limits = [](const Wish& wish) { return std::pair(wish.sources, wish.destinations); };
   std::ranges::stable_sort(wishes, {}, limits);
   for (auto wish = wishes.begin(); wish != wishes.end();) {
@@ -199,7 +200,8 @@ void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wish
   }
 }
 
-void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const {
+void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes,
+                                             const std::vector<Lists>& all) const {
   std::map<std::int64_t, std::vector<std::int64_t>> taken;  // Each source's ranks.
   constexpr std::int64_t kFilterMask = (1 << 16) - 1;
   std::vector<bool> filter(kFilterMask + 1);  // Spares most edges the search.
@@ -211,14 +213,12 @@ void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wis
   }
   for (std::int64_t rank = 0; rank < most; ++rank) {
     for (const Lists& lists : all) {
-      lists.for_each_edge(destinations_.node(rank),
-                            [&](std::int64_t, std::int64_t source) {
-                              if (!filter[source & kFilterMask]) return;
-                              const auto found = taken.find(source);
-                              if (found == taken.end()) return;
-                              if (found->second.empty() || found->second.back() != rank)
-                                found->second.push_back(rank);
-                            });
+      lists.for_each_edge(destinations_.node(rank), [&](std::int64_t, std::int64_t source) {
+        if (!filter[source & kFilterMask]) return;
+        const auto found = taken.find(source);
+        if (found == taken.end()) return;
+        if (found->second.empty() || found->second.back() != rank) found->second.push_back(rank);
+      });
     }
   }
   const auto choice = [&](const Wish& wish) {

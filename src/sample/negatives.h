@@ -53,11 +53,14 @@ class NegativeSampler {
   /// Drops the wishes whose pairs are no avoided edges, and returns the work that this took.
   std::int64_t keep_real(const Pairs& pairs, std::vector<Wish>& wishes) const;
 
-  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const;
-  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes, const std::vector<Lists>& all) const;
+  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes,
+                       const std::vector<Lists>& all) const;
+  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes,
+                              const std::vector<Lists>& all) const;
 
   /// The sorted, distinct ranks below `limit` of the avoided sources of `node`.
-  [[nodiscard]] std::vector<std::int64_t> taken_sources(const std::vector<Lists>& all, std::int64_t node,
+  [[nodiscard]] std::vector<std::int64_t> taken_sources(const std::vector<Lists>& all,
+                                                        std::int64_t node,
                                                         std::int64_t limit) const;
 
   bool is_binary_;

@@ -79,8 +79,11 @@ Array answer_by_hop(const Question& question, GraphView graph) {
 Array answer_by_inducing(const Question& question, const GraphView& graph) {
   const std::int64_t nodes = std::ssize(question.nodes);
   if (nodes == 0) return room_for_answer(0, 0).all;
-  const SampledEdges edges = cpu::Subgraphs::induce(
-      {graph, {question.holes.data(), std::ssize(question.holes)}, question.sources, question.nodes});
+  const SampledEdges edges =
+      cpu::Subgraphs::induce({graph,
+                              {question.holes.data(), std::ssize(question.holes)},
+                              question.sources,
+                              question.nodes});
   const subgraph::Columns found(edges);
   const Room room = room_for_answer(nodes, found.size);
   std::fill_n(room.counts, nodes, 0);
@@ -103,8 +106,9 @@ Array Question::packed() const {
                   {}};
   std::ranges::transform(kLists, heading.sizes.begin(),
                          [&](auto list) { return std::ssize(this->*list); });
-  Array words = allocate(kAsked, {std::reduce(heading.sizes.begin(), heading.sizes.end(), kHeadingWords)},
-                         DType::kInt64);
+  Array words =
+      allocate(kAsked, {std::reduce(heading.sizes.begin(), heading.sizes.end(), kHeadingWords)},
+               DType::kInt64);
   store(words.data, heading);
   auto next = words.values<std::int64_t>().begin() + kHeadingWords;
   for (const auto list : kLists) next = std::ranges::copy(this->*list, next).out;
@@ -114,7 +118,8 @@ Array Question::packed() const {
 Question Question::unpacked(const Array& words, int rank, const RunView& run) {
   require_sent(rank, words.size() >= kHeadingWords, "a question");
   const auto heading = load<Heading>(words.data);
-  require_sent(rank, in_range(heading.kind, static_cast<int>(Kind::kList) + 1), "a kind of question");
+  require_sent(rank, in_range(heading.kind, static_cast<int>(Kind::kList) + 1),
+               "a kind of question");
   Question question{static_cast<Kind>(heading.kind),
                     {{heading.fanout, heading.replace != 0,
                       std::bit_cast<RandomStream>(heading.stream), heading.only_latest != 0},
@@ -132,8 +137,10 @@ Question Question::unpacked(const Array& words, int rank, const RunView& run) {
                "a key and a time for each node");
   require_sent(rank, question.limits.empty() || run.view.times != nullptr,
                "no times for a graph without any");
-  require_sent(rank, std::ranges::adjacent_find(question.holes, std::greater_equal()) == question.holes.end(),
-               "hidden edges in order");
+  require_sent(
+      rank,
+      std::ranges::adjacent_find(question.holes, std::greater_equal()) == question.holes.end(),
+      "hidden edges in order");
   require_sent_within(kAsked, rank, question.nodes, run.first_node, run.end_node);
   require_sent_within(kAsked, rank, question.holes, run.first_edge, run.end_edge);
   require_sent_within(kAsked, rank, question.sources, 0, run.view.num_sources);
@@ -141,25 +148,28 @@ Question Question::unpacked(const Array& words, int rank, const RunView& run) {
 }
 
 Array Question::answer(const RunView& run) const {
-  return kind == Kind::kInduce ? answer_by_inducing(*this, run.view) : answer_by_hop(*this, run.view);
+  return kind == Kind::kInduce ? answer_by_inducing(*this, run.view)
+                               : answer_by_hop(*this, run.view);
 }
 
 DType Question::wire_dtype(const GraphView& graph) const {
-  const std::int64_t largest = std::max({graph.num_sources, graph.indices.num_rows, std::ssize(sources),
-                                         std::min(rule.uniform.fanout, kTooMany)});
+  const std::int64_t largest =
+      std::max({graph.num_sources, graph.indices.num_rows, std::ssize(sources),
+                std::min(rule.uniform.fanout, kTooMany)});
   return id_dtype(largest + 1);
 }
 
 Array Question::checked_answer(const Array& bytes, int rank, const GraphView& graph) const {
-  Array all = copy_to(kAsked, values_from(kAsked, rank, bytes, wire_dtype(graph)), Device::cpu(), {},
-                      DType::kInt64);
+  Array all = copy_to(kAsked, values_from(kAsked, rank, bytes, wire_dtype(graph)), Device::cpu(),
+                      {}, DType::kInt64);
   const Values values = all.values<const std::int64_t>();
   require_sent(rank, values.size() >= nodes.size(), "a count for each node");
   const Values counts = values.first(nodes.size());
   const std::int64_t edges = (std::ssize(values) - std::ssize(nodes)) / 2;
   require_sent_within(kAsked, rank, counts, 0, edges + 1);
   const __int128_t total = std::reduce(counts.begin(), counts.end(), __int128_t{0});
-  require_sent(rank, std::ssize(nodes) + (2 * total) == std::ssize(values), "the edges that it counts");
+  require_sent(rank, std::ssize(nodes) + (2 * total) == std::ssize(values),
+               "the edges that it counts");
   require_sent_within(kAsked, rank, values.subspan(nodes.size(), edges), 0,
                       kind == Kind::kInduce ? std::ssize(sources) : graph.num_sources);
   require_sent_within(kAsked, rank, values.last(edges), 0, graph.indices.num_rows);

@@ -87,8 +87,12 @@ HopPlan plan_of(const SamplerState& state, const Start& start, std::uint64_t see
   for (std::size_t i = 0; i < state.edge_types.size(); ++i) {
     const EdgeType& type = state.edge_types[i];
     const Graph* spread = spans_hosts(type.graph) ? &type.graph : nullptr;
-    plan.edge_types.push_back({spread != nullptr ? GraphView{} : view_of(type.graph), type.src_type,
-                               type.dst_type, type.fanouts, {}, spread});
+    plan.edge_types.push_back({spread != nullptr ? GraphView{} : view_of(type.graph),
+                               type.src_type,
+                               type.dst_type,
+                               type.fanouts,
+                               {},
+                               spread});
     if (i >= start.holes.size()) continue;
     if (const std::optional<Array>& holes = start.holes[i])
       plan.edge_types[i].holes = {gpu::first(*holes), holes->size()};
@@ -166,8 +170,9 @@ TypedSample SamplerInternals::on_gpu(gpu::Queue& queue, const Sampler& sampler, 
 
 TypedSample Sampler::sample(const Seeds& seeds, std::uint64_t seed, const Stream& stream) const {
   if (state_->hosts && !is_across_hosts()) {
-    return made_across_hosts(*state_->hosts, kOp,
-                             [&](const Communicator& /*comm*/) { return sample(seeds, seed, stream); });
+    return made_across_hosts(*state_->hosts, kOp, [&](const Communicator& /*comm*/) {
+      return sample(seeds, seed, stream);
+    });
   }
   const Device home = seeds.nodes.device;
   const Device device = device_of_call(kOp, {placement().device, home});

@@ -69,7 +69,8 @@ void note_hosts(SamplerState& state, const std::optional<LinkOptions>& links) {
     state.exchanges.append(", ").append(use).append(spread->name);
   };
   state.exchanges = std::to_string(state.options.num_hops) + " hops";
-  for (const EdgeType& type : state.edge_types) note(state.options.induced ? "inducing " : "", type.graph);
+  for (const EdgeType& type : state.edge_types)
+    note(state.options.induced ? "inducing " : "", type.graph);
   if (!links) return;
   for (const Graph& graph : links->avoided) {
     if (links->negatives != Negatives::kNone) note("avoiding ", graph);
@@ -137,7 +138,8 @@ CheckedSeeds SamplerInternals::no_seeds(const Sampler& sampler) {
   const SamplerState& state = *sampler.state_;
   const Array none = allocate("sample", {0}, DType::kInt64);
   const auto given = [&](bool is_needed) { return is_needed ? std::optional(none) : std::nullopt; };
-  return {none, given(state.links.has_value()), given(state.options.strategy == TimeStrategy::kLast)};
+  return {none, given(state.links.has_value()),
+          given(state.options.strategy == TimeStrategy::kLast)};
 }
 
 const std::optional<Communicator>& SamplerInternals::hosts_of(const Sampler& sampler) {

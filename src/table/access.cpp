@@ -259,7 +259,8 @@ void Table::scatter(const ArrayView& ids, const ArrayView& rows, const Stream& s
       checked_device();
       scatter_remote(kScatter, *this, checked, rows, stream, options);
     });
-  } else if (const Device device = checked_device(); device.is_gpu() && placement().gpu_can_read()) {
+  } else if (const Device device = checked_device();
+             device.is_gpu() && placement().gpu_can_read()) {
     scatter_on_gpu(*this, ids, rows, device, stream, options);
   } else {
     scatter_on_cpu(*this, on_host(kScatter, ids, stream), on_host(kScatter, rows, stream), options);

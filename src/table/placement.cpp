@@ -49,7 +49,8 @@ void gather_rows(std::string_view op, const Table& table, const std::optional<Ar
   const std::int64_t step = rows_per_stage(target);
   if (const auto& spread = TableInternals::spread(table))
     return in_equal_steps(op, spread->comm, count, step, copy);
-  for (std::int64_t begin = 0; begin < count; begin += step) copy(begin, std::min(begin + step, count));
+  for (std::int64_t begin = 0; begin < count; begin += step)
+    copy(begin, std::min(begin + step, count));
 }
 
 struct Ranking {

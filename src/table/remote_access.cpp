@@ -142,7 +142,8 @@ class RemoteGather {
     for (std::size_t run = 0; run < spread_.runs.size(); ++run) {
       const int rank = spread_.server_of(run);
       const Array rows = rows_from(op_, rank, arrived[rank], spread_.held, routing.count(run));
-      if (rows.shape[0] > 0) all.push_back(home.is_gpu() ? copy_to(op_, rows, home, inside_) : rows);
+      if (rows.shape[0] > 0)
+        all.push_back(home.is_gpu() ? copy_to(op_, rows, home, inside_) : rows);
     }
     return all;
   }
@@ -212,15 +213,18 @@ void scatter_remote(std::string_view op, const Table& table, IdSpan ids, const A
     Table::borrow(sorted).scatter(routing.places(), rows, stream, {true, options.wrap_integers});
     finish_work(op, spread.held, stream);
 
-    const auto sent_ids = HostsInternals::trade(comm, spread.call(op), routing.parts(routing.sorted()));
+    const auto sent_ids =
+        HostsInternals::trade(comm, spread.call(op), routing.parts(routing.sorted()));
     const auto sent_rows = HostsInternals::trade(comm, op, routing.parts(sorted));
     const std::int64_t shift = spread.runs[spread.own_run()].shift;
     const auto cache = spread.current_cache();
     std::vector<std::int64_t> stale;
     for (int rank = 0; rank < comm.size(); ++rank) {
-      const Array places = places_from(op, rank, sent_ids[rank], owners.begin(), owners.end(), shift);
+      const Array places =
+          places_from(op, rank, sent_ids[rank], owners.begin(), owners.end(), shift);
       if (places.size() == 0) continue;
-      spread.held.scatter(places, rows_from(op, rank, sent_rows[rank], table, places.size()), stream);
+      spread.held.scatter(places, rows_from(op, rank, sent_rows[rank], table, places.size()),
+                          stream);
       if (cache == nullptr) continue;
       for (const std::int64_t place : places.values<const std::int64_t>()) {
         const std::int64_t id = place - shift + spread.first_row;

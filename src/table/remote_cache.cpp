@@ -77,14 +77,18 @@ void RemoteCache::fill(std::string_view op, const Table& table, const Stream& st
   const std::int64_t end = shares_[comm.rank() + 1];
   const auto own = ids_.whole().rows(first, end).values<const std::int64_t>();
   const ArrayView rows = rows_.whole().rows(first, end);
-  in_equal_steps(op, comm, end - first, rows_per_stage(rows), [&](std::int64_t from, std::int64_t to) {
-    gather_remote(op, spread, nullptr, own.subspan(from, to - from), rows.rows(from, to), stream);
-  });
+  in_equal_steps(op, comm, end - first, rows_per_stage(rows),
+                 [&](std::int64_t from, std::int64_t to) {
+                   gather_remote(op, spread, nullptr, own.subspan(from, to - from),
+                                 rows.rows(from, to), stream);
+                 });
 
   const Routing routing(op, own, table.owners().offsets);
-  const std::vector<Array> arrived = HostsInternals::trade(comm, op, routing.parts(routing.sorted()));
+  const std::vector<Array> arrived =
+      HostsInternals::trade(comm, op, routing.parts(routing.sorted()));
   for (int rank = 0; rank < comm.size(); ++rank) {
-    const auto ids = values_from(op, rank, arrived[rank], DType::kInt64).values<const std::int64_t>();
+    const auto ids =
+        values_from(op, rank, arrived[rank], DType::kInt64).values<const std::int64_t>();
     require_sent_within(op, rank, ids, first_own_, table.owners().end());
     for (const std::int64_t id : ids) copied_[id - first_own_] = true;
   }
@@ -122,7 +126,8 @@ void RemoteCache::refresh(std::string_view op, const Spread& spread,
     std::vector<std::int64_t> wanted;
     std::vector<std::int64_t> places;
     for (int rank = 0; rank < comm.size(); ++rank) {
-      const auto ids = values_from(op, rank, arrived[rank], DType::kInt64).values<const std::int64_t>();
+      const auto ids =
+          values_from(op, rank, arrived[rank], DType::kInt64).values<const std::int64_t>();
       require_sent_within(op, rank, ids, 0, spread.bounds.back());
       const Array found = find(op, ids);
       for (std::size_t i = 0; const std::int64_t place : found.values<const std::int64_t>()) {
@@ -151,9 +156,11 @@ void cache_remote_rows(const Table& table, const ArrayView& order, std::int64_t 
       throw std::invalid_argument(message(kOp, "Expected 0 or more rows, got ", count, "."));
     }
     comm.barrier(spread->call(kOp));
-    const Array listed = IdReader(kOp, "order", on_host(kOp, order, stream)).read_all(table.num_rows());
+    const Array listed =
+        IdReader(kOp, "order", on_host(kOp, order, stream)).read_all(table.num_rows());
     std::vector<std::int64_t> ids;
-    const std::int64_t most = comm.rank() == first_on_host(comm) ? std::min(count, kMostCachedRows) : 0;
+    const std::int64_t most =
+        comm.rank() == first_on_host(comm) ? std::min(count, kMostCachedRows) : 0;
     for (const std::int64_t id : listed.values<const std::int64_t>()) {
       if (std::ssize(ids) == most) break;
       if (!spread->runs[range_of(spread->bounds, id)].is_here) ids.push_back(id);
@@ -170,7 +177,8 @@ void cache_remote_rows(const Table& table, const ArrayView& order, std::int64_t 
 }
 
 std::int64_t bytes_per_cached_row(const Table& table) {
-  return dense_bytes("Table", shape_of_rows(table, 1), table.dtype()) + RemoteCache::kIndexBytesPerRow;
+  return dense_bytes("Table", shape_of_rows(table, 1), table.dtype()) +
+         RemoteCache::kIndexBytesPerRow;
 }
 
 bool has_remote_cache(const Table& table) {

@@ -89,7 +89,8 @@ std::vector<Shape> gather_layouts(std::string_view op, const Communicator& comm,
        comm.all_gather({reinterpret_cast<const char*>(own.data()), own.size() * 8}, op)) {
     Shape& layout = layouts.emplace_back(std::max<std::size_t>(bytes.size() / 8, 2));
     bytes.copy(reinterpret_cast<char*>(layout.data()), layout.size() * 8);
-    if (in_range(layout[0], kNumDTypes) && in_range(layout[1], kTooMany / Communicator::kMaxSize)) continue;
+    if (in_range(layout[0], kNumDTypes) && in_range(layout[1], kTooMany / Communicator::kMaxSize))
+      continue;
     throw CommError(message(op, "Expected rank ", layouts.size() - 1,
                             " to send a dtype and a shape, got ", describe(layout), "."));
   }
@@ -152,7 +153,8 @@ Table zeros_on_ranks(std::string_view op, const Communicator& comm, const Shape&
   const auto shared = [&](const Offsets& rows) {
     return zeros_on_host(op, comm, rows, shape, dtype, options.where, stream);
   };
-  if (comm.num_hosts() > 1) return spread_table(op, comm, shared(held_offsets(comm, offsets)), offsets);
+  if (comm.num_hosts() > 1)
+    return spread_table(op, comm, shared(held_offsets(comm, offsets)), offsets);
   const bool is_alone = comm.size() == 1 || bytes == 0;
   return (is_alone ? zero_table(op, shape, dtype, options.where, stream) : shared(offsets))
       .owned_as({offsets, comm.rank()});

@@ -239,7 +239,8 @@ bool overlaps(const Table& table, const ArrayView& array) {
 }
 
 bool Table::is_flat() const {
-  return parts().size() == 1 && !state_->row_map && state_->gpu_row_map.data == nullptr && !state_->spread;
+  return parts().size() == 1 && !state_->row_map && state_->gpu_row_map.data == nullptr &&
+         !state_->spread;
 }
 
 Shape shape_of_rows(const Table& table, std::int64_t count) {

@@ -51,9 +51,11 @@ TEST(Hosts, RanksBuildAGraphFromTheirOwnEdges) {
   const Ids seeds = iota(50);
   on_hosts({0, 0, 1}, [&](const Communicator& comm) {
     const int rank = comm.rank();
-    const auto own = [&](const ArrayView& all) { return all.rows(rank == 2 ? 900 : 450 * rank, rank == 0 ? 450 : 900); };
-    const Graph graph =
-        join_edges(comm, {own(src), own(dst), std::nullopt, std::nullopt, own(values), own(values)});
+    const auto own = [&](const ArrayView& all) {
+      return all.rows(rank == 2 ? 900 : 450 * rank, rank == 0 ? 450 : 900);
+    };
+    const Graph graph = join_edges(
+        comm, {own(src), own(dst), std::nullopt, std::nullopt, own(values), own(values)});
     for (const SampleOptions& options : {SampleOptions{.fanouts = {3, 2}, .weighted = true},
                                          SampleOptions{.fanouts = {-1}, .seed_times = seeds}}) {
       EXPECT_EQ(to_vector(sample_neighbors(graph, seeds, options).edge_ids),
@@ -62,13 +64,15 @@ TEST(Hosts, RanksBuildAGraphFromTheirOwnEdges) {
     Ids broken = to_vector(whole.indptr().whole());
     std::swap(broken[20], broken[21]);
     EXPECT_ERROR(std::invalid_argument,
-                 shard(comm, Graph::from_tables(Table::borrow(broken), whole.indices())), "to rise");
+                 shard(comm, Graph::from_tables(Table::borrow(broken), whole.indices())),
+                 "to rise");
   });
 }
 
 TEST(Hosts, PipelinesFollowScattersAndEndAtAnyTime) {
   std::mt19937_64 rng(0);
-  const Graph whole = Graph::from_edges(random_ids(rng, 3000, 200), random_ids(rng, 3000, 200), 200);
+  const Graph whole =
+      Graph::from_edges(random_ids(rng, 3000, 200), random_ids(rng, 3000, 200), 200);
   on_hosts({0, 1, 1}, [&](const Communicator& comm) {
     const Graph graph = shard(comm, whole);
     const Table table = shard(comm, Table::copy_of(iota(200)));
@@ -84,7 +88,9 @@ TEST(Hosts, PipelinesFollowScattersAndEndAtAnyTime) {
       table.scatter(iota(200), rows);
       for (int i = 0; i < std::min(count, 9); ++i) {
         const Batch batch = pipeline.next();
-        Ids expected = to_vector(sample_neighbors(whole, Ids{i, 199 - i}, {{4, 4}, false, static_cast<std::uint64_t>(i)}).nodes);
+        Ids expected = to_vector(
+            sample_neighbors(whole, Ids{i, 199 - i}, {{4, 4}, false, static_cast<std::uint64_t>(i)})
+                .nodes);
         for (std::int64_t& row : expected) row += 1000 * epoch;
         EXPECT_EQ(to_vector(batch.node_rows[0]), expected);
       }

@@ -177,11 +177,15 @@ def check_loaders(comm, folder, seeds=range(4)):
         whole = hs.open(path)
         sharded = hs.open(path, comm=comm, remote_cache=[None, 300][seed % 2])
         for kind, options in _ways_to_load(whole):
-            assert _epoch(kind, sharded, comm, options) == _epoch(kind, whole, comm, options), options
+            assert _epoch(kind, sharded, comm, options) == _epoch(kind, whole, comm, options), (
+                options
+            )
         on_hosts = hs.open(path, comm=comm, topology="host")
         assert not any(on_hosts[key].graph.spans_hosts for key in whole.edge_types)
         for kind, options in list(_ways_to_load(whole))[2::2]:
-            assert _epoch(kind, on_hosts, comm, options) == _epoch(kind, whole, comm, options), options
+            assert _epoch(kind, on_hosts, comm, options) == _epoch(kind, whole, comm, options), (
+                options
+            )
 
 
 def check_communicator(comm):

@@ -54,7 +54,9 @@ class Network:
                 f"link add name port{i} type veth peer name eth0 netns {host.pid}",
                 f"link set port{i} master switch up",
             )
-            host.ip("link set lo up", f"address add {self.address(i)}/24 dev eth0", "link set eth0 up")
+            host.ip(
+                "link set lo up", f"address add {self.address(i)}/24 dev eth0", "link set eth0 up"
+            )
 
     @staticmethod
     def address(host):
@@ -107,4 +109,6 @@ def run_hosts(hosts, work, *args, group=False, loopback=False, env=None, **optio
         env |= {"GLOO_SOCKET_IFNAME": "eth0", **master}
     prepare = functools.partial(_place, list(hosts), pids)
     # A group's file store needs no port of the machine's own.
-    return run_ranks(len(hosts), work, *args, group=group or not net, env=env, prepare=prepare, **options)
+    return run_ranks(
+        len(hosts), work, *args, group=group or not net, env=env, prepare=prepare, **options
+    )

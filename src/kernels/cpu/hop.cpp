@@ -105,7 +105,8 @@ HOPSTORE_KERNEL void pick_edges(Picker picker, Requests<typename Picker::Request
     prefetch_ahead(out.edge_ids + at);
     if constexpr (std::is_same_v<Picker, WeightedPicker>) {
       const std::int64_t ahead = position + kAhead;
-      if (ahead < requests.end) prefetch_draws(picker, requests.own[ahead - requests.begin], requests.key(ahead));
+      if (ahead < requests.end)
+        prefetch_draws(picker, requests.own[ahead - requests.begin], requests.key(ahead));
     }
     const typename Picker::Request request = requests.own[position - requests.begin];
     const std::int64_t count = picker.count(request);
@@ -217,10 +218,10 @@ HopOutput Hop<Picker>::pick_block(std::int64_t block, const HopOutput& out) cons
   const std::int64_t at = offsets_[block];
   const HopOutput part{out.src + at, out.dst + at, out.edge_ids + at};
   const std::int64_t begin = block * block_size_;
-  run_picks(
-      picker_,
-      Requests<Request>{requests() + begin, begin, std::min(begin + block_size_, size_), first_, keys_},
-      part);
+  run_picks(picker_,
+            Requests<Request>{requests() + begin, begin, std::min(begin + block_size_, size_),
+                              first_, keys_},
+            part);
   return part;
 }
 

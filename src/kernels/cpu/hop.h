@@ -47,7 +47,8 @@ class Hop {
   /// `targets`, which may be the same, holds the frontier.
   void run(const HopOutput& out, Relabeller& sources, const Relabeller& targets) const;
 
-  /// Picks and fetches, and does not relabel. `counts` [frontier] gets how many edges each node has.
+  /// Picks and fetches, and does not relabel. `counts` [frontier] gets how many edges each node
+  /// has.
   void find(std::int64_t* counts, const HopOutput& out) const;
 
   /// Only picks, so of the graph's `indices` it needs just their number. `offsets` [frontier + 1]

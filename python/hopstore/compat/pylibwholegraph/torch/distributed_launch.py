@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hopstore import _core, _launch
+from hopstore import _launch
 from hopstore.compat._torch import torch
 from hopstore.compat.pylibwholegraph._errors import expect
 from hopstore.compat.pylibwholegraph.torch.initialize import DEFAULT_MASTER
