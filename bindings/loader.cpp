@@ -26,12 +26,11 @@ void bind_loader(nb::module_& module) {
           [](Pipeline* self, const Sampler& sampler, std::vector<TypedTable> node_tables,
              std::vector<TypedTable> edge_tables, std::string_view index_dtype, int gpu,
              int threads, int depth, std::vector<std::vector<int>> cores) {
-            new (self) Pipeline(BatchSpec{sampler,
-                                          std::move(node_tables),
-                                          std::move(edge_tables),
-                                          parse_dtype("loader", index_dtype),
-                                          {gpu}},
-                                PipelineOptions{threads, depth, std::move(cores)});
+            // The last reference to a table may need the GIL, so a failure must not drop it.
+            const BatchSpec spec{sampler, std::move(node_tables), std::move(edge_tables),
+                                 parse_dtype("loader", index_dtype), {gpu}};
+            const Unlocked unlocked;
+            new (self) Pipeline(spec, {threads, depth, std::move(cores)});
           },
           "sampler"_a, nb::kw_only(), "node_tables"_a = nb::tuple(), "edge_tables"_a = nb::tuple(),
           "index_dtype"_a = "int64", "gpu"_a = -1, "threads"_a = 0, "depth"_a = 0,

@@ -115,7 +115,7 @@ TEST(Hosts, WhatAPeerSendsIsCheckedBeforeUse) {
       const std::size_t words = std::min<std::size_t>(bytes.size() / 8, rng() % 2 == 0 ? 4 : 500);
       bytes[(8 * (rng() % words)) + (rng() % 2 == 0 ? 7 : 3)] ^= static_cast<char>(0xC0);
     };
-    on_hosts(mail, [&](const Communicator& comm) {
+    on_mailboxes(mail, [&](const Communicator& comm) {
       const Graph graph = shard(comm, whole);
       const Table table = shard(comm, Table::copy_of(seeds));
       if (comm.rank() == 1) until_fault = trial % 25;

@@ -86,7 +86,7 @@ class MailTransport : public Transport {
 };
 
 /// Runs `work` on a rank for each of the mailboxes' hosts, and waits for their epochs.
-inline void on_hosts(const std::shared_ptr<Mailboxes>& mail,
+inline void on_mailboxes(const std::shared_ptr<Mailboxes>& mail,
                      const std::function<void(const Communicator&)>& work) {
   std::vector<int> all(mail->hosts.size());
   for (int rank = 0; int& member : all) member = rank++;
@@ -105,7 +105,7 @@ inline void on_hosts(const std::vector<int>& hosts,
                      const std::function<void(const Communicator&)>& work) {
   const auto mail = std::make_shared<Mailboxes>();
   mail->hosts = hosts;
-  on_hosts(mail, work);
+  on_mailboxes(mail, work);
 }
 
 }  // namespace hopstore::test
