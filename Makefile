@@ -21,7 +21,8 @@ PYTHON_FOLDERS := $(shell find python -type d -not -name __pycache__)
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses $(JOBS) --maxschedchunk 20
 
 .PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint lint-python \
-    lint-cpp format stubs parity bench bench-import bench-ranks gpu-check gpu-wheels clean
+    lint-cpp format stubs parity bench bench-import bench-drop-ins bench-ranks \
+    gpu-check gpu-wheels clean
 
 setup: .venv/.installed
 
@@ -143,6 +144,10 @@ bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 bench-import: setup | $(PEERS)/pyg
 	$(BIN)/python bench/run_import.py --data build/bench --peers $(PEERS) \
 	    $(if $(SCALE),--scale $(SCALE))
+
+bench-drop-ins: setup
+	$(BIN)/python bench/run_graphlearn.py --data build/bench $(if $(SCALE),--scale $(SCALE))
+	$(BIN)/python bench/run_blocks.py --data build/bench $(if $(SCALE),--scale $(SCALE))
 
 bench-ranks: setup
 	$(BIN)/python bench/run_ranks.py --data build/bench $(if $(ONLY),--only $(ONLY)) \

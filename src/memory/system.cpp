@@ -15,10 +15,18 @@ bool private_huge_pages() {
   return huge_pages_wanted() && !modes.empty() && modes.find("[never]") == std::string::npos;
 }
 
+bool shared_huge_pages() {
+  try {
+    return collapse_to_huge_pages(Region::create_shared("system_info", kHugePage)->data(),
+                                  kHugePage);
+  } catch (const std::exception&) {  // As under a small `ulimit -f`.
+    return false;
+  }
+}
+
 }  // namespace
 
 SystemInfo system_info() {
-  const auto probe = Region::create_shared("system_info", kHugePage);
   return {
       .version = HOPSTORE_VERSION,
       .compiler = HOPSTORE_COMPILER,
@@ -26,7 +34,7 @@ SystemInfo system_info() {
       .usable_cores = usable_cores(),
       .available_bytes = available_memory(),
       .private_huge_pages = private_huge_pages(),
-      .shared_huge_pages = collapse_to_huge_pages(probe->data(), kHugePage),
+      .shared_huge_pages = shared_huge_pages(),
   };
 }
 
