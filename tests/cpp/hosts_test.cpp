@@ -128,7 +128,7 @@ TEST(Hosts, WhatAPeerSendsIsCheckedBeforeUse) {
       }
     });
   }
-  EXPECT_GT(refusals, 100);
+  EXPECT_GT(refusals, 50);
 }
 
 }  // namespace

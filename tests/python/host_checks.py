@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from typed_support import plain, random_graph
+from torch_geometric.data import Data, HeteroData
+from typed_support import plain
 
 import hopstore as hs
 from hopstore.pyg import LinkNeighborLoader, NeighborLoader
@@ -126,14 +127,25 @@ def check_samples(comm):
 
 def write_datasets(folder):
     """Typed and plain, with times on edges and on nodes."""
+    rng, counts = np.random.default_rng(0), {"a": 30, "b": 21, "c": 2}
+    sizes = {
+        ("a", "to", "b"): 150,
+        ("b", "rev_to", "a"): 120,
+        ("c", "by", "b"): 1,
+        ("a", "by", "a"): 0,
+    }
     for seed in range(4):
-        data = random_graph(np.random.default_rng(seed + 20), is_typed=seed < 2)
-        for store in data.stores:
-            for old, new in ("weight", "edge_weight"), ("born" if seed % 2 else "stamp", "time"):
-                if old in store:
-                    store[new] = store[old]
-            for name in ("weight", "born", "stamp"):
-                store.pop(name, None)
+        data = HeteroData() if seed < 2 else Data()
+        nodes = [(data[key], n) for key, n in counts.items()] if seed < 2 else [(data, 30)]
+        edges = [(data[k], k, n) for k, n in sizes.items()] if seed < 2 else [(data, "a a", 150)]
+        for store, count in nodes:
+            store.x = torch.arange(count).float()[:, None]
+        for store, key, count in edges:
+            ends = [rng.integers(counts[end], size=count) for end in key[::2]]
+            store.edge_index, store.edge_attr = torch.tensor(np.array(ends)), torch.arange(count)
+            store.edge_weight = torch.tensor(rng.choice([0, 1e-30, 1, 3], count)).float()
+        for store, *_, count in nodes if seed % 2 else edges:
+            store.time = torch.tensor(rng.integers(-5, 5, count)) * 2**40
         hs.save(data, Path(folder, f"{seed}.hop"))
 
 
