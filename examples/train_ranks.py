@@ -1,6 +1,7 @@
-"""Train PyG's GraphSAGE on any number of ranks.
+"""Train PyG's GraphSAGE on any number of ranks and hosts.
 
 torchrun --standalone --nproc-per-node 2 examples/train_ranks.py
+torchrun --nnodes 2 --node-rank NUMBER --master-addr FIRST_HOST examples/train_ranks.py
 """
 
 import torch

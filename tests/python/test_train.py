@@ -100,6 +100,8 @@ def test_a_split_may_lack_validation_and_test_nodes(device, store):
         ({"x": np.full((2000, 2), np.nan)}, [], "finite features"),
         ({}, ["--fanout", "5,x"], "--fanout"),
         ({}, ["--fanout", "0"], "--fanout"),
+        ({}, ["--topology", "both"], "sharded or host, got 'both'"),
+        ({}, ["--remote-cache", "lots"], "--remote-cache"),
         ({}, ["--lr", "0"], "--lr"),
         ({}, ["--lr", "1e30"], "diverged"),
         ({}, ["--epochs", "0"], "--epochs"),

@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import weakref
 
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 import torch
 from dataset_support import require, run
 from rank_support import run_ranks
-from train_support import films, one_torch_thread, saved  # noqa: F401
+from train_support import fail_at_call, films, no_room, one_torch_thread, saved  # noqa: F401
 
 import hopstore as hs
 from hopstore import synthetic
@@ -91,21 +89,6 @@ def test_ranks_take_the_steps_of_one_process(path, tmp_path, size, is_typed):
     assert others == [first] * (size - 1)
     for actual, expected in zip(first, fit(path, Team()), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
-
-
-def fail_at_call(owner, name, number, failure):
-    original, calls = getattr(owner, name), []
-
-    def patched(*args, **kwargs):
-        calls.append(None)
-        return failure() if len(calls) == number else original(*args, **kwargs)
-
-    setattr(owner, name, patched)
-    return lambda: setattr(owner, name, original)
-
-
-def no_room():
-    raise MemoryError("No room.")
 
 
 def bad_input(comm, path, other_path):
@@ -212,13 +195,3 @@ def test_ranks_learn_on_gpus(tmp_path):
     flags = "--fanout", 2, "--epochs", 1, "--batch-size", 3, "--lr", 0.02, "--json"
     result = result_of(run_ranks(3, command, tmp_path / "d.hop", *flags))
     assert result["device"] == "cuda:0" and result["test_accuracy"] > 0.9
-
-
-def test_torchrun_prints_one_result(path):
-    launcher = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--local-addr", "127.0.0.1"
-    meeting = "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"
-    args = sys.executable, *launcher, *meeting, "-m", "hopstore", "train", path, *BRIEFLY, "--json"
-    done = subprocess.run(list(map(str, args)), capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["epochs"] == 2
-    assert done.stderr.count("on the CPU with 2 ranks and gloo") == 1

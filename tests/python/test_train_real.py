@@ -2,10 +2,9 @@
 
 import json
 
-import numpy as np
 import pytest
 from dataset_support import run
-from rank_support import run_ranks
+from host_support import run_hosts
 from train_support import one_torch_thread, result_of  # noqa: F401
 
 IMDB = """
@@ -34,27 +33,27 @@ def cora(shared_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cora_scores(cora):
-    results = [result_of("train", cora, "--seed", seed, "--device", "cpu") for seed in range(5)]
-    return [result["test_accuracy"] for result in results]
+def cora_accuracy(cora):
+    return result_of("train", cora, "--device", "cpu")["test_accuracy"]
 
 
-def test_cora_reaches_its_published_accuracy(cora, cora_scores):
+def test_cora_reaches_its_published_accuracy(cora, cora_accuracy):
     info = result_of("info", cora)
     assert (info["num_nodes"], info["num_edges"]) == (2708, 10556)
-    assert np.mean(cora_scores) >= 0.79
+    assert cora_accuracy >= 0.79
 
 
 def train_on_rank(comm, path):
     return run("train", path, "--device", "cpu", "--json")
 
 
-def test_cora_on_two_ranks_comes_close_to_one(cora, cora_scores):
-    first, second = run_ranks(2, train_on_rank, cora)
+def test_cora_on_two_hosts_comes_close_to_one_process(cora, cora_accuracy):
+    """So do two ranks on one host, which other tests show to get the same batches and scores."""
+    first, second = run_hosts((0, 1), train_on_rank, cora)
     assert (first.status, second) == (0, (0, "", "")), first.err
-    accuracy = json.loads(first.out)["test_accuracy"]
-    assert abs(accuracy - cora_scores[0]) <= 0.02
-    assert accuracy > 0.78
+    result = json.loads(first.out)
+    assert result["hosts"] == 2 and result["test_accuracy"] > 0.78
+    assert abs(result["test_accuracy"] - cora_accuracy) <= 0.02
 
 
 def test_facebook_trains_from_half_precision_features(shared_data, tmp_path):

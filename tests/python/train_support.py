@@ -25,6 +25,21 @@ def result_of(*args):
     return json.loads(outcome.out)
 
 
+def fail_at_call(owner, name, number, failure):
+    original, calls = getattr(owner, name), []
+
+    def patched(*args, **kwargs):
+        calls.append(None)
+        return failure() if len(calls) == number else original(*args, **kwargs)
+
+    setattr(owner, name, patched)
+    return lambda: setattr(owner, name, original)
+
+
+def no_room():
+    raise MemoryError("No room.")
+
+
 def films(num_movies=120):
     """Only its actors' features tell a movie's class. The other types are the awkward ones."""
     draw = torch.Generator().manual_seed(0)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from hopstore import _gpu
-from hopstore._sizes import parse_size
+from hopstore._sizes import parse_size, show_size
 from hopstore.cli.options import AsJson, BatchSize, Fanout, parse_fanout
 from hopstore.comm import Communicator
 
@@ -38,6 +38,16 @@ def train(
         str | None,
         typer.Option(metavar="SIZE", help="Leave features on disk, and keep this much in memory."),
     ] = None,
+    topology: Annotated[
+        str,
+        typer.Option(metavar="sharded|host", help="Across hosts: host keeps all edges on each."),
+    ] = "sharded",
+    remote_cache: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Across hosts: each keeps this much of others' features."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train GraphSAGE to classify nodes, and test it at its best validation epoch."""
@@ -45,32 +55,43 @@ def train(
     from rich.console import Console
 
     from hopstore.io.dataset import open_dataset
+    from hopstore.io.sharding import TOPOLOGIES
 
     comm: Communicator = context.obj
     fanouts = parse_fanout("train", fanout)
     if not 0 < lr < math.inf:
         raise ValueError(f"[train] Expected --lr to be a positive number, got {lr}.")
-    budget = None if cache is None else parse_size("train", "--cache", cache) // comm.size
+    if topology not in TOPOLOGIES:
+        raise ValueError(f"[train] Expected --topology to be sharded or host, got {topology!r}.")
+    remote = 0 if remote_cache is None else parse_size("train", "--remote-cache", remote_cache)
+    neighbours = comm.hosts.count(comm.host)
+    budget = None if cache is None else parse_size("train", "--cache", cache) // neighbours
     opened = open_dataset(dataset, cache=budget)
 
     from hopstore.training.loop import Options, Status, Trainer
     from hopstore.training.placement import place
+    from hopstore.training.spreading import Spreading
     from hopstore.training.task import read_task
     from hopstore.training.team import Team
 
     options = Options(fanouts, epochs, batch_size, hidden, lr, seed)
-    task = read_task(opened, seed, len(fanouts), node_type)
-    placed = place(task.reach, device, comm, on_disk=budget is not None)
-    ranks = ""
-    joining: contextlib.AbstractContextManager[Team] = contextlib.nullcontext(Team())
+    spreading, on_disk = Spreading(topology, remote), budget is not None
     if comm.size > 1:
         from hopstore.training import parallel
 
-        parallel.require_same_run(comm, opened, task.target, options)
-        ranks = f" with {comm.size} ranks and {placed.backend}"
+        parallel.require_same_run(comm, opened, options, spreading, on_disk=on_disk)
+    task = read_task(opened, seed, len(fanouts), node_type, comm)
+    kind = f" of {task.target!r}" if len(opened.node_types) > 1 else ""
+    placed = place(task.reach, device, comm, on_disk=on_disk, spreading=spreading)
+    task.reach = placed.reach
+    del opened  # With it go the mappings of the files that were copied.
+    ranks = ""
+    joining: contextlib.AbstractContextManager[Team] = contextlib.nullcontext(Team())
+    if comm.size > 1:
+        hosts = f" on {comm.num_hosts} hosts" if comm.num_hosts > 1 else ""
+        ranks = f" with {comm.size} ranks{hosts} and {placed.backend}"
         joining = parallel.joined(comm, placed.backend)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in task.rows.items())
-    kind = f" of {task.target!r}" if len(opened.node_types) > 1 else ""
     for line in (
         *task.notes,
         *placed.notes,
@@ -90,15 +111,19 @@ def train(
 
         advice = "Lower --batch-size, --fanout or --hidden, or pass --device cpu."
         with joining as team, _gpu.torch_memory_errors("train", advice):
-            result = Trainer(placed, task, options, team).fit(report)
+            trainer = Trainer(placed, task, options, team)
+            result, traffic = trainer.fit(report), trainer.traffic()
         bar.update(row, total=bar.tasks[0].completed)
 
     if as_json:
-        typer.echo(
-            json.dumps({**dataclasses.asdict(result), "device": str(placed.device)}, indent=2)
-        )
+        where = {"device": str(placed.device), "ranks": comm.size, "hosts": comm.num_hosts}
+        typer.echo(json.dumps(dataclasses.asdict(result) | where | traffic, indent=2))
         return
     typer.echo(f"best epoch     {result.best_epoch} of {result.epochs} ({result.seconds:.1f} s)")
+    if comm.num_hosts > 1:
+        typer.echo(f"bytes sent     {show_size(int(traffic['bytes_sent']))}")
+        hits = f"{traffic['cache_hit_rate']:.4f} of {traffic['remote_rows']:,} remote rows"
+        typer.echo(f"cache hit rate {hits}")
     for part, name, score in (
         ("val", "accuracy", result.val_accuracy),
         ("test", "macro F1", result.test_macro_f1),

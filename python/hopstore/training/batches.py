@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hopstore import _arrays, _core, _gpu
 from hopstore._dealing import Dealing, Positions
-from hopstore._epoch import Epoch, node_seeds
+from hopstore._epoch import Epoch, Stats, node_seeds
 from hopstore.table import Table
 from hopstore.training.reach import Reach
 from hopstore.training.team import Team
@@ -38,16 +38,25 @@ class Batches:
     seed: int
     device: torch.device
     team: Team
+    stats: Stats = field(default_factory=Stats)  # This rank's, over all epochs.
 
     def epoch(self, rows: NDArray[np.int64], number: int, *, shuffle: bool) -> Epoch:
-        """Return an iterator over this rank's share of the `Batch`es that grow from `rows`."""
+        """Return an iterator over this rank's share of the `Batch`es that grow from `rows`.
 
+        Across hosts it is collective.
+        """
         gpu = -1 if self.device.type == "cpu" else self.device.index
         tables = {i: nodes.x for i, nodes in enumerate(self.reach.nodes) if nodes.x is not None}
         dealing = self._dealing(rows, shuffle=shuffle)
+        requests = list(dealing.requests(self.seed, number))
+        # One read for the epoch, so that no step waits for labels on other hosts.
+        own = rows[np.concatenate([np.empty(0, np.int64), *(at for _, at in requests)])]
+        labels, taken = torch.from_numpy(self.y[own]), 0
 
         def finish(made: _core.Batch, positions: Positions) -> Batch:
+            nonlocal taken
             nodes, edges = made.sample.nodes, made.sample.edges
+            start, taken = taken, taken + len(positions)
             return Batch(
                 [_arrays.to_torch(each.ids) for each in nodes],
                 [each.per_hop for each in nodes],
@@ -57,7 +66,7 @@ class Batches:
                     i: _arrays.to_torch(x).reshape(-1, self.reach.nodes[i].width).float()
                     for i, x in zip(tables, made.node_rows, strict=True)
                 },
-                torch.from_numpy(self.y[rows[positions]]).to(self.device, non_blocking=True),
+                labels[start:taken].to(self.device, non_blocking=True),
             )
 
         return Epoch(
@@ -67,11 +76,12 @@ class Batches:
                 gpu=gpu,
             ),
             node_seeds(rows),
-            dealing.requests(self.seed, number),
+            iter(requests),
             finish,
             key=(self.seed, number),
             length=lambda: dealing.steps,
             gpu=gpu,
+            stats=self.stats,
         )
 
     def count(self, rows: NDArray[np.int64]) -> int:

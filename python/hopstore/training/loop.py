@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from hopstore import _core
+from hopstore.comm import traffic_report
 from hopstore.training.batches import Batch, Batches
 from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
@@ -76,7 +77,7 @@ class Trainer:
         self._options = options
         self._scalers = {
             i: Scaler(nodes.x, placed.device)
-            for i, nodes in enumerate(task.reach.nodes)
+            for i, nodes in enumerate(placed.reach.nodes)
             if nodes.x is not None
         }
         self._batches = Batches(
@@ -123,6 +124,12 @@ class Trainer:
             epochs=status.epoch,
             seconds=time.perf_counter() - start,
         )
+
+    def traffic(self) -> dict[str, float]:
+        """Return what all ranks' batches have moved between hosts so far. Collective."""
+        stats = self._batches.stats
+        own = np.array([stats.bytes_sent, stats.remote_rows, stats.cached_rows], np.int64)
+        return traffic_report(*self._team.totals(own).tolist())
 
     @torch.no_grad()
     def score(self, rows: NDArray[np.int64]) -> Scores:

@@ -8,9 +8,6 @@ hopstore's communicator before each of torch's collectives, and enter it only if
 
 import contextlib
 import dataclasses
-import datetime
-import os
-import socket
 import struct
 import traceback
 import weakref
@@ -20,18 +17,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import distributed, nn
-from torch._C._distributed_c10d import GradBucket, TCPStore
+from torch._C._distributed_c10d import GradBucket
 
+from hopstore._core import CommError
 from hopstore._torch_group import destroy_default_group
 from hopstore.comm import Communicator
 from hopstore.io.dataset import Dataset
 from hopstore.io.sharding import require_same_dataset
 from hopstore.settings import get_num_threads
 from hopstore.training.loop import Options
+from hopstore.training.meeting import open_store, patience
+from hopstore.training.spreading import Spreading
 from hopstore.training.team import Team
 
 _OP = "train"
-_LOOPBACK = "127.0.0.1"
 _NUMBER = struct.Struct("d")
 
 
@@ -78,9 +77,13 @@ class ParallelTeam(Team):
         return done
 
 
-def require_same_run(comm: Communicator, dataset: Dataset, target: str, options: Options) -> None:
+def require_same_run(
+    comm: Communicator, dataset: Dataset, options: Options, spreading: Spreading, *, on_disk: bool
+) -> None:
     require_same_dataset(_OP, comm, dataset)
-    comm.require_same(_OP, **{"node type": target}, **dataclasses.asdict(options))
+    comm.require_same(_OP, **dataclasses.asdict(options), **dataclasses.asdict(spreading))
+    if comm.num_hosts > 1:  # There it decides whether the features are sharded.
+        comm.require_same(_OP, **{"choice of whether to use --cache": on_disk})
 
 
 @contextlib.contextmanager
@@ -104,20 +107,14 @@ def joined(comm: Communicator, backend: str) -> Iterator[Team]:
 
 
 def _start_group(comm: Communicator, backend: str) -> None:
-    """Meet at a store of the ranks' own, so that any launcher will do and no port is public."""
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    timeout = datetime.timedelta(seconds=min(comm.timeout, 1e6))
-    port = 0
-    if comm.rank == 0:
-        listener = socket.create_server((_LOOPBACK, 0))
-        port = listener.getsockname()[1]
-        store = TCPStore(
-            _LOOPBACK, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach()
-        )
-    port = int(comm.core.all_gather(str(port).encode(), _OP)[0])
-    if comm.rank > 0:
-        store = TCPStore(_LOOPBACK, port, timeout=timeout)
+    store = open_store(comm)
     comm.core.barrier(_OP)
-    distributed.init_process_group(
-        backend, store=store, rank=comm.rank, world_size=comm.size, timeout=timeout
-    )
+    try:
+        distributed.init_process_group(
+            backend, store=store, rank=comm.rank, world_size=comm.size, timeout=patience(comm)
+        )
+    except RuntimeError as error:
+        raise CommError(
+            f"[{_OP}] Expected {backend} to connect the ranks, but it did not. "
+            f"{backend.upper()}_SOCKET_IFNAME chooses its network interface. torch says: {error}"
+        ) from error

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hopstore import _core
+from hopstore.comm import Communicator
 from hopstore.io.dataset import Dataset
 from hopstore.io.scanning import has_classes
 from hopstore.table import Table
@@ -30,13 +31,27 @@ class Task:
         return self.reach.nodes[0].name
 
 
-def read_task(dataset: Dataset, seed: int, hops: int, node_type: str | None = None) -> Task:
-    """The target is `node_type`, or else the one type that has classes."""
+def read_task(
+    dataset: Dataset,
+    seed: int,
+    hops: int,
+    node_type: str | None = None,
+    comm: Communicator | None = None,
+) -> Task:
+    """The target is `node_type`, or else the one type that has classes.
+
+    With `comm` it is collective, and across hosts it shards the labels.
+    """
     target, y = _target(dataset, node_type)
+    if comm is not None:
+        comm.require_same("train", **{"node type": target})
     reached = reach(dataset, target, hops)
     notes = _check_reach(dataset, reached)
-    labels, classes, split = y.whole(), dataset[target].classes, dataset[target].split
-    num_classes = int(labels.max(initial=-1)) + 1
+    hosts = comm if comm is not None and comm.num_hosts > 1 else None
+    y = y if hosts is None else y.shard(hosts)
+    labels = y.whole() if hosts is None else y.local()
+    classes, split = dataset[target].classes, dataset[target].split
+    num_classes = int(_joined(hosts, np.array([labels.max(initial=-1)])).max()) + 1
     limit = _MAX_CLASSES if classes is None else len(classes)
     if num_classes > limit:
         raise ValueError(f"[train] Expected classes below {limit}, got {num_classes - 1}.")
@@ -50,7 +65,8 @@ def read_task(dataset: Dataset, seed: int, hops: int, node_type: str | None = No
             if seen := np.count_nonzero(np.isin(rows[name], rows["train"])):
                 notes.append(f"{seen:,} {name} nodes are also train nodes, so they score high.")
     else:
-        shuffled = _shuffled(np.flatnonzero(labels >= 0), seed)
+        first = 0 if hosts is None else y.local_range.start
+        shuffled = _shuffled(_joined(hosts, first + np.flatnonzero(labels >= 0)), seed)
         parts = np.split(shuffled, [round(share * len(shuffled)) for share in (0.6, 0.8)])
         rows = dict(zip(("train", "val", "test"), parts, strict=True))
         owner = "The dataset" if len(dataset.node_types) == 1 else f"The type {target!r}"
@@ -60,6 +76,14 @@ def read_task(dataset: Dataset, seed: int, hops: int, node_type: str | None = No
     if len(rows["val"]) == 0:
         notes.append("There are no validation nodes, so the last epoch is kept.")
     return Task(reached, y, num_classes, rows, notes)
+
+
+def _joined(hosts: Communicator | None, own: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return all ranks' values, in rank order."""
+    if hosts is None:
+        return own
+    parts = hosts.core.all_gather(own.astype(np.int64).tobytes(), "train")
+    return np.concatenate([np.frombuffer(part, np.int64) for part in parts])
 
 
 def _target(dataset: Dataset, wanted: str | None) -> tuple[str, Table]:
