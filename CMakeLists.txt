@@ -84,6 +84,7 @@ add_library(hopstore_objects OBJECT
   src/table/placement.cpp
   src/table/remote_access.cpp
   src/table/remote_cache.cpp
+  src/table/remote_gather.cpp
   src/table/routing.cpp
   src/table/sharding.cpp
   src/table/spread.cpp
@@ -127,6 +128,7 @@ add_library(hopstore_objects OBJECT
   src/ingest/spill.cpp
   src/wholegraph/files.cpp
   src/wholegraph/memory.cpp
+  src/wholegraph/remote_picks.cpp
   src/wholegraph/sample.cpp
   src/wholegraph/self_loops.cpp
   src/wholegraph/test_values.cpp

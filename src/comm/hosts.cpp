@@ -126,11 +126,26 @@ bool HostsInternals::connect_gpus(const Communicator& comm, std::string_view op,
   return std::ranges::min(gather_values(comm, op, is_able)) > 0;
 }
 
-void HostsInternals::trade_on_gpus(const Communicator& comm, std::string_view op,
-                                   std::span<const Array> sends, std::span<const Array> receives) {
+void HostsInternals::stream(const Communicator& comm, std::string_view op,
+                            const std::function<void()>& steps) {
+  comm.barrier(op);  // A rank that has failed before says so here.
+  try {
+    steps();
+  } catch (const std::exception& error) {
+    abandon(comm, error.what());
+    throw;
+  }
+}
+
+void HostsInternals::ship(const Communicator& comm, std::string_view op,
+                          std::span<const Array> sends, std::span<const Array> receives,
+                          bool on_gpus) {
+  const auto has_data = [](const Array& array) { return array.data != nullptr; };
+  if (std::ranges::none_of(sends, has_data) && std::ranges::none_of(receives, has_data)) return;
   Communicator::State& state = *comm.state_;
-  comm.barrier(op);  // A rank that has failed says so here, since NCCL would wait for it.
-  state.connected(op, [&] { state.gpus->exchange(op, sends, receives, state.timeout); });
+  state.connected(op, [&] {
+    (on_gpus ? *state.gpus : state.transport()).exchange(op, sends, receives, state.timeout);
+  });
   for (const Array& sent : sends) state.bytes_sent += sent.data == nullptr ? 0 : sent.nbytes();
 }
 

@@ -49,13 +49,18 @@ struct HostsInternals {
   [[nodiscard]] static std::vector<Array> trade(const Communicator& comm, std::string_view op,
                                                 std::span<const Array> parts);
 
-  /// Collective. Whether `trade_on_gpus` works for each rank's `gpu`. All must have NCCL and a GPU
+  /// Collective. Whether `ship` works for each rank's `gpu`. All must have NCCL and a GPU
   /// of their own, which is that of their first call.
   [[nodiscard]] static bool connect_gpus(const Communicator& comm, std::string_view op, Device gpu);
 
-  /// Collective. `Transport::exchange` for arrays that are complete on this rank's GPU.
-  static void trade_on_gpus(const Communicator& comm, std::string_view op,
-                            std::span<const Array> sends, std::span<const Array> receives);
+  /// Collective. Runs `steps`, in which ranks `ship` what both ends expect. Nothing there can carry
+  /// an error, so one that it throws ends the communicator.
+  static void stream(const Communicator& comm, std::string_view op,
+                     const std::function<void()>& steps);
+
+  /// `Transport::exchange`, within `stream`. Arrays `on_gpus` are complete on this rank's.
+  static void ship(const Communicator& comm, std::string_view op, std::span<const Array> sends,
+                   std::span<const Array> receives, bool on_gpus);
 
   /// Collective. The same ranks on connections of their own, for another thread. It is used again
   /// once all ranks have dropped it, and goes on when `comm` is closed.

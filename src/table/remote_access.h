@@ -24,6 +24,11 @@ void gather_remote(std::string_view op, const Table& table, std::span<const std:
 void scatter_remote(std::string_view op, const Table& table, std::span<const std::int64_t> ids,
                     const ArrayView& rows, const Stream& stream, const AccessOptions& options);
 
+/// The `ids` that `rank` has sent, as places in `held`.
+/// @throws CommError unless they are in [begin, end).
+[[nodiscard]] Array places_from(std::string_view op, int rank, std::span<const std::int64_t> ids,
+                                std::int64_t begin, std::int64_t end, std::int64_t shift);
+
 /// Calls `visit(begin, end)` for [0, count) in stretches of `step`, equally often on all ranks.
 void in_equal_steps(std::string_view op, const Communicator& comm, std::int64_t count,
                     std::int64_t step,
