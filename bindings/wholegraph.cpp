@@ -22,6 +22,10 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("offers_chunks", &wg::Memory::offers_chunks)
       .def_prop_ro("scatters_together", &wg::Memory::scatters_together)
       .def(
+          "require_reachable",
+          [](const wg::Memory& self, std::string_view op) { wg::require_reachable(op, self); },
+          "op"_a)
+      .def(
           "supports", [](const wg::Memory& self, int gpu) { return wg::supports(self, {gpu}); },
           "gpu"_a, WithoutGil())
       .def(
@@ -56,6 +60,8 @@ void bind_memory(nb::module_& module) {
         return wg::sub_table(op, table, starts, ends);
       },
       "op"_a, "table"_a, "starts"_a, "ends"_a);
+  module.def("wholegraph_note_own_writes", &wg::note_own_writes, "op"_a, "table"_a, "stream"_a,
+             WithoutGil());
   module.def(
       "wholegraph_gather",
       [](std::string_view op, const Table& table, const Array& ids, std::string_view dtype,

@@ -3,8 +3,8 @@
 //
 // `op` names the caller in errors, whose types stand for WholeGraph's codes: std::invalid_argument
 // and std::out_of_range for INVALID_INPUT, std::domain_error for INVALID_VALUE, and a plain
-// std::logic_error for LOGIC_ERROR. Tables are flat. Arguments may be on the host or on a GPU, and
-// a call runs where `Table::gather` would.
+// std::logic_error for LOGIC_ERROR. Tables are flat, or across hosts. Arguments may be on the host
+// or on a GPU, and a call runs where `Table::gather` would.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@
 namespace hopstore::wholegraph {
 
 // These have WholeGraph's numbers. On one host all types are the same memory, and differ in the
-// views that they allow.
+// views that they allow. Only the distributed and hierarchy types can span hosts.
 enum class MemoryType : std::uint8_t { kNone, kContinuous, kChunked, kDistributed, kHierarchy };
 enum class Location : std::uint8_t { kNone, kDevice, kHost };
 
@@ -46,9 +46,12 @@ struct Memory {
 /// Whether `allocate` can succeed. `gpu` is the one that this rank uses, or the CPU for none.
 [[nodiscard]] bool supports(const Memory& memory, Device gpu);
 
+/// @throws Unsupported if the ranks are on several hosts, and the type needs one.
+void require_reachable(std::string_view op, const Memory& memory);
+
 /// Collective. Zeros: on `gpu` or pinned for it, by the location, or without a GPU on the host.
 /// @throws std::domain_error unless the partition is positive and sums to the rows.
-/// @throws Unsupported for a type or location of `kNone`.
+/// @throws Unsupported for a type or location of `kNone`, and as `require_reachable` does.
 [[nodiscard]] Table allocate(std::string_view op, const Memory& memory, Device gpu,
                              const Shape& shape, DType dtype,
                              const std::optional<Partition>& partition, const Stream& stream = {});
@@ -60,7 +63,7 @@ struct Memory {
 
 /// Sets `out[i]` to row `ids[i]`, unless that is negative. The table is 1-D or 2-D, and a 1-D one
 /// also takes [n, 1]. Ids are int32 or int64. Floats convert to floats by way of float32 if one is
-/// of 16 bits, and integers to integers as C casts them. Never collective.
+/// of 16 bits, and integers to integers as C casts them. Collective only across hosts.
 void gather(std::string_view op, const Table& table, const ArrayView& ids, const ArrayView& out,
             const Stream& stream = {});
 
@@ -72,6 +75,10 @@ void gather(std::string_view op, const Table& table, const ArrayView& ids, const
 /// hierarchy types it is collective, and lies between two barriers.
 void scatter(std::string_view op, const Memory& memory, const Table& table, const ArrayView& ids,
              const ArrayView& rows, const Stream& stream = {});
+
+/// For all ranks to call once they have written through `local()`. It changes the `version()`, and
+/// across hosts it is collective and updates the copies in a cache.
+void note_own_writes(std::string_view op, const Table& table, const Stream& stream = {});
 
 /// Collective. Fills a table that is sharded over `comm` from raw files, which may have fewer rows.
 /// With `round_robin`, blocks of that many rows are dealt to the ranks in turn. Nothing is written
@@ -108,7 +115,7 @@ struct Neighbors {
 };
 
 /// One hop without replacement, by weight if there are weights, with WholeGraph's random numbers.
-/// Never collective. Waits for `stream`.
+/// Collective only if a table is across hosts, and then the CPU picks. Waits for `stream`.
 /// @throws std::domain_error if a weight that enters a draw is negative or NaN.
 [[nodiscard]] Neighbors sample(std::string_view op, const Csr& graph, const ArrayView& centers,
                                const NeighborOptions& options, const Stream& stream = {});

@@ -181,7 +181,11 @@ wholememory_error_code_t wholememory_communicator_get_size(int* size, wholememor
 
 wholememory_error_code_t wholememory_communicator_get_local_size(int* local_size,
                                                                  wholememory_comm_t comm) {
-  return guarded(__func__, [&](Op op) { output(op, local_size) = comm_of(op, comm).size(); });
+  return guarded(__func__, [&](Op op) {
+    const Communicator all = comm_of(op, comm);
+    output(op, local_size) =
+        static_cast<int>(std::ranges::count(all.hosts(), all.hosts()[all.rank()]));
+  });
 }
 
 wholememory_error_code_t wholememory_communicator_get_clique_info(clique_info_t* clique_info,
@@ -225,7 +229,7 @@ wholememory_distributed_backend_t wholememory_communicator_get_distributed_backe
 }
 
 bool wholememory_is_intranode_communicator(wholememory_comm_t comm) {
-  return guarded(__func__, [&](Op op) { groups().get(op, comm); }) == WHOLEMEMORY_SUCCESS;
+  return or_zero(__func__, [&](Op op) { return comm_of(op, comm).num_hosts() == 1; });
 }
 
 bool wholememory_is_intra_mnnvl_communicator(wholememory_comm_t /*comm*/) {

@@ -3,6 +3,7 @@
 
 #include "capi/objects.h"
 #include "comm/internal.h"
+#include "table/spread.h"
 #include "table/transfer.h"
 
 namespace hopstore::capi {
@@ -48,12 +49,15 @@ void set_global_reference(Op op, Handle& handle) {
   handle.gref = {offsets + ranks + 1, offsets, ranks, static_cast<std::size_t>(stride), same_chunk};
 }
 
-/// Collective. On one host the local communicator has every rank, and the cross one this alone.
+/// Collective. Ranks that still have a level take part too, since others may have destroyed theirs.
 void add_levels(Group& group) {
-  if (!groups().find(group.local)) {
-    if (const auto all = group.comm.split(0)) group.local = add_group(*all);
-  }
-  if (!groups().find(group.cross)) group.cross = add_group({});
+  const auto add = [&](std::atomic<wholememory_comm_t>& level, int color) {
+    if (const auto part = group.comm.split(groups().find(level) ? -1 : color))
+      level = add_group(*part);
+  };
+  const auto own = group.comm.hosts().begin() + group.comm.rank();
+  add(group.local, *own);
+  add(group.cross, static_cast<int>(std::count(group.comm.hosts().begin(), own, *own)));
 }
 
 wholememory_comm_t level_of(Op op, wholememory_handle_t name,
@@ -95,7 +99,8 @@ Part part_of(const Handle& handle, int rank) {
   const auto& offsets = handle.entries.owners().offsets;
   const auto begin = static_cast<std::size_t>(offsets[rank] * handle.granularity());
   const auto end = static_cast<std::size_t>(offsets[rank + 1] * handle.granularity());
-  return {handle.data() + begin, end - begin, begin};
+  const bool is_own = rank == handle.memory.comm.rank();
+  return {is_own ? handle.entries.local().data : handle.data() + begin, end - begin, begin};
 }
 
 Part local_part(Op op, wholememory_handle_t name) {
@@ -116,11 +121,9 @@ Table file_columns(Op op, const Handle& handle, std::size_t offset, std::size_t 
                 layout, "."));
   }
   handle.memory.comm.require_same(op, "layout", layout);
-  const auto row_bytes = static_cast<std::int64_t>(stride);
-  return Table::in_region(handle.entries.parts()[0].region, 0,
-                          {handle.size() / row_bytes, row_bytes}, DType::kUInt8)
-      .owned_as(handle.owners(op, row_bytes))
-      .slice(1, static_cast<std::int64_t>(offset), static_cast<std::int64_t>(offset + width));
+  ArrayView model(nullptr, DType::kUInt8, {0, static_cast<std::int64_t>(width)});
+  model.strides[0] = static_cast<std::int64_t>(stride);
+  return handle.as_rows(op, model, static_cast<std::int64_t>(offset));
 }
 
 std::vector<std::string> paths_of(Op op, const char* const* names, int count) {
@@ -147,6 +150,34 @@ Owners Handle::owners(Op op, std::int64_t row_bytes) const {
     offset /= row_bytes;
   }
   return rows;
+}
+
+Table Handle::as_rows(Op op, ArrayView model, std::int64_t offset) const {
+  const std::int64_t stride = model.strides[0];
+  Owners cut = owners(op, stride);
+  const auto& [region, held] = entries.parts()[0];
+  model.shape[0] = held.nbytes() / stride;
+  model.data = held.data + (model.shape[0] > 0 ? offset : 0);
+  model.device = held.device;
+  const Table rows = Table::from_parts({{region, model}});
+  if (!spans_hosts(entries)) return rows.owned_as(std::move(cut));
+
+  Spread spread = *TableInternals::spread(entries);
+  spread.held = rows;
+  spread.name += " as " + std::string(name_of(model.dtype)) + ' ' +
+                 describe(shape_of_rows(rows, cut.offsets.back())) + " from byte " +
+                 std::to_string(offset) + " of each " + std::to_string(stride);
+  for (std::int64_t& bound : spread.bounds) bound = bound * granularity() / stride;
+  for (Run& run : spread.runs) {
+    // A spare entry lies between a host's runs.
+    if (run.is_here && run.shift * granularity() % stride != 0) {
+      throw std::invalid_argument(
+          message(op, "Expected a row stride that divides the granularity (", granularity(),
+                  "), as a host's ranks are not consecutive, got ", stride, " bytes."));
+    }
+    run.shift = run.shift * granularity() / stride;
+  }
+  return TableInternals::with_spread(std::move(spread), std::move(cut));
 }
 
 wholememory_gref_t Handle::global_reference(Op op) const {

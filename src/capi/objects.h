@@ -6,6 +6,7 @@
 
 #include "capi/registry.h"
 #include "hopstore/wholegraph.h"
+#include "table/internal.h"
 #include "wholememory/wholememory_tensor.h"
 
 namespace hopstore::capi {
@@ -28,13 +29,20 @@ struct Handle {
   wholememory_gref_t gref = {};
   Array gref_tables = {};
 
-  [[nodiscard]] std::byte* data() const { return entries.parts()[0].rows.data; }
+  /// Null across hosts, where entries have no common origin.
+  [[nodiscard]] std::byte* data() const {
+    return spans_hosts(entries) ? nullptr : entries.parts()[0].rows.data;
+  }
   [[nodiscard]] std::int64_t granularity() const { return entries.shape()[1]; }
   [[nodiscard]] std::int64_t size() const { return entries.num_rows() * granularity(); }
 
   /// The owners of rows of `row_bytes`.
   /// @throws std::invalid_argument if a rank's part ends within a row.
   [[nodiscard]] Owners owners(Op op, std::int64_t row_bytes = 1) const;
+
+  /// All of it as rows with the layout of `model`, whose values start `offset` bytes into each.
+  /// @throws std::invalid_argument if a row would lie on two ranks.
+  [[nodiscard]] Table as_rows(Op op, ArrayView model, std::int64_t offset) const;
 
   /// @throws std::invalid_argument if the memory type has none.
   [[nodiscard]] wholememory_gref_t global_reference(Op op) const;
@@ -46,7 +54,7 @@ struct Tensor {
 
   wholememory_tensor_description_t description;
   Kind kind = Kind::kPointer;
-  std::byte* pointer = nullptr;           ///< What the storage offset counts from.
+  std::byte* pointer = nullptr;           ///< What the storage offset counts from, on one host.
   wholememory_handle_t handle = nullptr;  ///< Also that of a pointer which is known to be into one.
   wholememory_tensor_t root_name = nullptr;  ///< Both are null for a root.
   std::shared_ptr<const Tensor> root = nullptr;
@@ -94,10 +102,14 @@ void write_sizes(Op op, const Owners& owners, std::size_t* sizes);
 
 /// A tensor's elements, once its description is found sound and within its handle. They keep the
 /// handle's memory alive.
+/// @throws std::invalid_argument for one that is sharded across hosts.
 [[nodiscard]] Array array_of(Op op, wholememory_tensor_t name, const char* what);
 
-/// The same as a table, which GPUs read directly if it is pinned.
+/// The same as a table, which may be across hosts. GPUs read it directly if it is pinned.
 [[nodiscard]] Table table_of(Op op, wholememory_tensor_t name, const char* what);
+
+/// The ranks that read it together, if it is alive and across hosts.
+[[nodiscard]] std::optional<Communicator> readers_of(wholememory_tensor_t name);
 
 /// A dense description of one of WholeGraph's dtypes.
 [[nodiscard]] wholememory_tensor_description_t description_of(const Shape& shape, DType dtype);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "capi/objects.h"
+#include "comm/hosts.h"
 #include "core/device.h"
 #include "memory/gpu_queue.h"
 #include "table/transfer.h"
@@ -122,6 +123,16 @@ void with_scratch(Op op, const wholememory_temp_memory_func_t& functions,
   if (failure) std::rethrow_exception(failure);
 }
 
+/// Runs `read`, on all ranks together if any of `tables` is across hosts.
+template <typename Read>
+void reading(Op op, std::initializer_list<wholememory_tensor_t> tables, const Read& read) {
+  for (const wholememory_tensor_t table : tables) {
+    if (const auto hosts = readers_of(table))
+      return across_hosts(*hosts, op, [&](const Communicator& /*comm*/) { read(); });
+  }
+  read();
+}
+
 struct SampleArguments {
   wholememory_tensor_t row_ptr;
   wholememory_tensor_t columns;
@@ -137,7 +148,7 @@ struct SampleArguments {
   void* stream;
 };
 
-void sample_into(Op op, const SampleArguments& in) {
+void deliver_sample(Op op, const SampleArguments& in) {
   Call call(op, in.stream);
   wholegraph::Csr graph{call.table(in.row_ptr, "the row pointer"),
                         call.table(in.columns, "the columns")};
@@ -158,6 +169,11 @@ void sample_into(Op op, const SampleArguments& in) {
   call.copy(sample.offsets, offsets);
 }
 
+void sample_into(Op op, const SampleArguments& in) {
+  reading(op, {in.row_ptr, in.columns, in.weights != nullptr ? *in.weights : nullptr},
+          [&] { deliver_sample(op, in); });
+}
+
 }  // namespace
 }  // namespace hopstore::capi
 
@@ -170,11 +186,13 @@ wholememory_error_code_t wholememory_gather(wholememory_tensor_t wholememory_ten
                                             wholememory_env_func_t* /*p_env_fns*/, void* stream,
                                             int gather_sms) {
   return guarded(__func__, [&](Op op) {
-    Call call(op, stream, gather_sms);
-    const Table table = call.table(wholememory_tensor, "the table");
-    const Array ids = call.array(indices_tensor, "the indices");
-    const Array out = call.array(output_tensor, "the output");
-    wholegraph::gather(op, table, ids, out, call.stream());
+    reading(op, {wholememory_tensor}, [&] {
+      Call call(op, stream, gather_sms);
+      const Table table = call.table(wholememory_tensor, "the table");
+      const Array ids = call.array(indices_tensor, "the indices");
+      const Array out = call.array(output_tensor, "the output");
+      wholegraph::gather(op, table, ids, out, call.stream());
+    });
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "capi/objects.h"
 #include "core/device.h"
+#include "hopstore/hosts.h"
 #include "memory/gpu_runtime.h"
 
 namespace hopstore::capi {
@@ -73,7 +74,14 @@ std::shared_ptr<const Handle> handle_of(Op op, const Tensor& tensor) {
   return handles().get(op, tensor.handle, "a tensor's handle");
 }
 
-/// A tensor's elements, which are said to be on the host, and the region of its handle.
+/// The bytes that a tensor over `handle` may reach, from where its offset counts.
+std::int64_t room_in(const Handle& handle, const Tensor& tensor) {
+  if (!spans_hosts(handle.entries)) return handle.size() - (tensor.pointer - handle.data());
+  return tensor.kind == Kind::kPointer ? handle.entries.local().nbytes() : handle.size();
+}
+
+/// A tensor's elements, which are said to be on the host, and the region of its handle. Across
+/// hosts they have no data.
 Table::Part elements_of(Op op, const char* what, const Tensor& tensor) {
   const auto handle = handle_of(op, tensor);
   auto [view, offset, end] = layout_of(op, what, tensor.description);
@@ -82,25 +90,45 @@ Table::Part elements_of(Op op, const char* what, const Tensor& tensor) {
                                         describe(view.shape), " over NULL."));
   }
   if (handle) {
-    const std::int64_t room = handle->size() - (tensor.pointer - handle->data());
+    const std::int64_t room = room_in(*handle, tensor);
     if (end > room) {
       throw std::invalid_argument(message(op, "Expected ", what, " to lie within its handle's ",
                                           room, " bytes, got one that ends at byte ", end, "."));
     }
   }
-  view.data = tensor.pointer + offset;
+  if (tensor.pointer != nullptr) view.data = tensor.pointer + offset;
   return {handle ? handle->entries.parts()[0].region : nullptr, view};
 }
 
 /// The same on their device.
 Table::Part located(Op op, wholememory_tensor_t name, const char* what) {
   Table::Part part = elements_of(op, what, *tensors().get(op, name, what));
+  if (readers_of(name)) {
+    throw std::invalid_argument(
+        message(op, "Expected ", what, " to be on this host, got a tensor that is sharded across ",
+                "hosts. wholememory_tensor_map_local_tensor gives this rank's rows."));
+  }
   if (part.region) {
     part.rows.device = part.region->placement().device;
   } else if (part.rows.size() > 0) {
     part.rows.device = gpu::locate(op, part.rows.data);
   }
   return part;
+}
+
+Table table_across_hosts(Op op, const char* what, const Tensor& tensor) {
+  elements_of(op, what, tensor);  // For its checks.
+  auto [model, offset, end] = layout_of(op, what, tensor.description, 2);
+  const std::int64_t stride = model.strides[0] = row_bytes_of(op, tensor.description);
+  const std::int64_t rows = model.shape[0];
+  const std::int64_t width = end - offset - ((rows - 1) * stride);
+  if (stride == 0 || (end > 0 && (offset % stride) + width > stride)) {
+    throw std::invalid_argument(
+        message(op, "Expected each row of ", what, " to end within its stride of ", stride,
+                " bytes, as it is across hosts, got ", width, " bytes from byte ", offset, "."));
+  }
+  const std::int64_t first = offset / stride;
+  return handle_of(op, tensor)->as_rows(op, model, offset % stride).slice(0, first, first + rows);
 }
 
 wholememory_tensor_t add_tensor(Tensor tensor) {
@@ -122,7 +150,15 @@ Array array_of(Op op, wholememory_tensor_t name, const char* what) {
   return {std::move(rows), std::move(region)};
 }
 
+std::optional<Communicator> readers_of(wholememory_tensor_t name) {
+  const auto tensor = tensors().find(name);
+  if (!tensor || tensor->kind == Kind::kPointer) return std::nullopt;
+  const auto handle = handles().find(tensor->handle);
+  return handle ? hosts_of(handle->entries) : std::nullopt;
+}
+
 Table table_of(Op op, wholememory_tensor_t name, const char* what) {
+  if (readers_of(name)) return table_across_hosts(op, what, *tensors().get(op, name, what));
   const Table::Part part = located(op, name, what);
   if (part.region) return Table::from_parts({part});
   const auto [low, high] = address_range(part.rows);
@@ -278,16 +314,19 @@ wholememory_error_code_t wholememory_tensor_get_subtensor(wholememory_tensor_t t
   return guarded(__func__, [&](Op op) {
     wholememory_tensor_t& result = output(op, view);
     const auto whole = tensors().get(op, tensor);
-    const ArrayView all = elements_of(op, "the tensor", *whole).rows;
+    ArrayView all = elements_of(op, "the tensor", *whole).rows;
     const size_t dims = all.shape.size();
     if (dims > 2) throw NotImplemented(message(op, "Expected 1 or 2 dimensions, got ", dims, "."));
-    const Array part =
+    std::ranges::fill(all.strides, 0);  // Only its shape counts, and it may have no data.
+    const Table part =
         wholegraph::sub_table(op, Table::borrow(all), {given(op, "the starts", starts), dims},
-                              {given(op, "the ends", ends), dims})
-            .whole();
+                              {given(op, "the ends", ends), dims});
     Tensor made = *whole;
-    std::ranges::copy(part.shape, made.description.sizes);
-    made.description.storage_offset += (part.data - all.data) / size_of(all.dtype);
+    std::ranges::copy(part.shape(), made.description.sizes);
+    for (size_t axis = 0; axis < dims; ++axis) {
+      made.description.storage_offset +=
+          std::max<int64_t>(starts[axis], 0) * made.description.strides[axis];
+    }
     if (made.kind == Kind::kOwnsHandle) made.kind = Kind::kBorrowsHandle;
     if (!made.root) {
       made.root = whole;
@@ -314,8 +353,9 @@ wholememory_error_code_t wholememory_tensor_map_local_tensor(wholememory_tensor_
       throw std::domain_error(message(op, "Expected a view that begins at row 0, got the offset ",
                                       offset, " with a row stride of ", strides[0], "."));
     }
-    const Owners owners = handle_of(op, made)->owners(op, row_bytes);
-    made.pointer += owners.begin() * row_bytes;
+    const auto handle = handle_of(op, made);
+    const Owners owners = handle->owners(op, row_bytes);
+    made.pointer = handle->entries.local().data;
     sizes[0] = std::clamp(sizes[0], owners.begin(), owners.end()) - owners.begin();
     result = add_tensor(made);
   });

@@ -7,6 +7,7 @@
 #include "comm/internal.h"
 #include "hopstore/wholegraph.h"
 #include "table/internal.h"
+#include "table/remote_cache.h"
 #include "wholegraph/checks.h"
 
 namespace hopstore::wholegraph {
@@ -73,6 +74,18 @@ void require_sharded(std::string_view op, const Communicator& comm, const Table&
 
 }  // namespace
 
+void note_own_writes(std::string_view op, const Table& table, const Stream& stream) {
+  const auto& spread = TableInternals::spread(table);
+  if (const auto cache = spread == nullptr ? nullptr : spread->current_cache()) {
+    std::vector<std::int64_t> stale;
+    for (std::int64_t row = table.owners().begin(); row < table.owners().end(); ++row) {
+      if (cache->is_copied(spread->first_row + row)) stale.push_back(spread->first_row + row);
+    }
+    cache->refresh(op, spread->base ? *spread->base : *spread, std::move(stale), stream);
+  }
+  note_write(table);
+}
+
 void load(std::string_view op, const Communicator& comm, const Table& table,
           std::span<const std::string> paths, std::int64_t round_robin, const Stream& stream) {
   comm.together(op, [&] {
@@ -86,7 +99,7 @@ void load(std::string_view op, const Communicator& comm, const Table& table,
     comm.require_same(op, "files and round_robin_size",
                       describe_files(files) + " in blocks of " + std::to_string(round_robin));
     read_rows(op, files, share.pattern, table.local().rows(0, share.rows), stream);
-    table.parts()[0].region->note_write();
+    note_own_writes(op, table, stream);
   });
 }
 

@@ -1,9 +1,12 @@
 // Allocation, views, gather and scatter.
 #include <algorithm>
 
+#include "comm/hosts.h"
 #include "comm/internal.h"
+#include "hopstore/hosts.h"
 #include "hopstore/wholegraph.h"
 #include "memory/gpu_mosaic.h"
+#include "table/ids.h"
 #include "table/internal.h"
 #include "table/sharding.h"
 #include "table/transfer.h"
@@ -60,12 +63,72 @@ Array as_float32(std::string_view op, const ArrayView& rows, const Stream& strea
                  DType::kFloat32);
 }
 
+/// A program may read such memory on one rank alone, which nothing could serve across hosts.
+bool needs_one_host(const Memory& memory) {
+  return memory.offers_chunks() && memory.comm.num_hosts() > 1;
+}
+
+/// Across hosts `read` is a collective step, which follows all ranks' writes on their streams.
+template <typename Read>
+void reading(std::string_view op, const Table& table, const Stream& stream, const Read& read) {
+  const std::optional<Communicator> hosts = hosts_of(table);
+  if (!hosts) return read();
+  across_hosts(*hosts, op, [&](const Communicator& /*comm*/) {
+    finish_work(op, table, stream);
+    read();
+  });
+}
+
+void gather_converted(std::string_view op, const Table& table, const ArrayView& ids,
+                      const ArrayView& rows, const Stream& stream) {
+  if (!rounds_twice(table.dtype(), rows.dtype)) return table.gather_into(ids, rows, stream, kRules);
+  const Array singles = as_float32(op, rows, stream);  // The rows that are skipped come back.
+  table.gather_into(ids, singles, stream, kRules);
+  transfer(op, singles, rows, stream);
+}
+
+/// Negative ids are rare, so only calls that have one pay for zeros. This gives none for those.
+std::optional<Array> gather_unless_negative(std::string_view op, const Table& table,
+                                            const ArrayView& ids, DType dtype,
+                                            const Stream& stream) {
+  if (spans_hosts(table)) {  // There a failed try would fail the step.
+    const Array checked =
+        IdReader(op, "ids", on_host(op, ids, stream), true).read_all(table.num_rows());
+    if (std::ranges::count(checked.values<const std::int64_t>(), -1) > 0) return std::nullopt;
+    return table.gather(ids, dtype, stream);
+  }
+  try {
+    return table.gather(ids, dtype, stream);
+  } catch (const std::out_of_range&) {
+    return std::nullopt;
+  }
+}
+
+Array zero_rows(std::string_view op, const Shape& shape, DType dtype, Device device,
+                const Stream& stream) {
+  const std::int64_t zero = 0;
+  const Array one =
+      copy_to(op, {&zero, dtype, {1}}, device, gpu::with_scratch_outputs(op, stream.handle));
+  ArrayView zeros(one.data, dtype, shape, device);
+  std::ranges::fill(zeros.strides, 0);
+  return copy_to(op, zeros, device, stream);
+}
+
 }  // namespace
+
+void require_reachable(std::string_view op, const Memory& memory) {
+  if (!needs_one_host(memory)) return;
+  throw Unsupported(message(op, "Expected distributed or hierarchy memory, as the ranks are on ",
+                            memory.comm.num_hosts(), " hosts, got ",
+                            memory.type == MemoryType::kChunked ? "chunked" : "continuous",
+                            " memory, which needs one."));
+}
 
 bool supports(const Memory& memory, Device gpu) {
   const bool shares_gpus =
       memory.location == Location::kDevice && gpu.is_gpu() && memory.comm.size() > 1;
-  return is_named(memory) && (!shares_gpus || gpu::Mosaic::is_possible("supports", gpu));
+  return is_named(memory) && !needs_one_host(memory) &&
+         (!shares_gpus || gpu::Mosaic::is_possible("supports", gpu));
 }
 
 Table allocate(std::string_view op, const Memory& memory, Device gpu, const Shape& shape,
@@ -80,6 +143,7 @@ Table allocate(std::string_view op, const Memory& memory, Device gpu, const Shap
                                       describe(*partition), "."));
     }
     memory.comm.require_same(op, "memory", describe_memory(memory));
+    require_reachable(op, memory);
     Placement where{gpu};
     if (gpu.is_gpu() && memory.location == Location::kHost) where = Placement::pinned();
     return zeros_on_ranks(op, memory.comm, shape, dtype, {where, partition}, stream);
@@ -106,31 +170,24 @@ Table sub_table(std::string_view op, const Table& table, std::span<const std::in
 
 void gather(std::string_view op, const Table& table, const ArrayView& ids, const ArrayView& out,
             const Stream& stream) {
-  const ArrayView rows = checked_rows(op, table, ids, out);
-  if (!rounds_twice(table.dtype(), rows.dtype)) return table.gather_into(ids, rows, stream, kRules);
-  const Array singles = as_float32(op, rows, stream);  // The rows that are skipped come back.
-  table.gather_into(ids, singles, stream, kRules);
-  transfer(op, singles, rows, stream);
+  reading(op, table, stream,
+          [&] { gather_converted(op, table, ids, checked_rows(op, table, ids, out), stream); });
 }
 
 Array gather_rows(std::string_view op, const Table& table, const ArrayView& ids, DType dtype,
                   const Stream& stream) {
-  require_vector(op, "indices", ids.shape);
-  const Shape shape = shape_of_rows(table, ids.shape[0]);
-  static_cast<void>(checked_rows(op, table, ids, {nullptr, dtype, shape}));
-  try {
-    if (!rounds_twice(table.dtype(), dtype)) return table.gather(ids, dtype, stream);
-  } catch (const std::out_of_range&) {  // NOLINT(bugprone-empty-catch)
-    // Negative ids are rare, so only calls that have one pay for the zeros.
-  }
-  const std::int64_t zero = 0;
-  const Array one =
-      copy_to(op, {&zero, dtype, {1}}, ids.device, gpu::with_scratch_outputs(op, stream.handle));
-  ArrayView zeros(one.data, dtype, shape, ids.device);
-  std::ranges::fill(zeros.strides, 0);
-  Array out = copy_to(op, zeros, ids.device, stream);
-  gather(op, table, ids, out, stream);
-  return out;
+  std::optional<Array> out;
+  reading(op, table, stream, [&] {
+    require_vector(op, "indices", ids.shape);
+    const Shape shape = shape_of_rows(table, ids.shape[0]);
+    static_cast<void>(checked_rows(op, table, ids, {nullptr, dtype, shape}));
+    if (!rounds_twice(table.dtype(), dtype))
+      out = gather_unless_negative(op, table, ids, dtype, stream);
+    if (out) return;
+    gather_converted(op, table, ids, out.emplace(zero_rows(op, shape, dtype, ids.device, stream)),
+                     stream);
+  });
+  return std::move(out).value();
 }
 
 void scatter(std::string_view op, const Memory& memory, const Table& table, const ArrayView& ids,
@@ -139,7 +196,7 @@ void scatter(std::string_view op, const Memory& memory, const Table& table, cons
   const auto write = [&] {
     Array source(checked_rows(op, table, ids, rows), nullptr);
     if (rounds_twice(rows.dtype, table.dtype())) source = as_float32(op, source, stream);
-    if (collective) {
+    if (collective && !spans_hosts(table)) {
       // Upstream the owner serves each call in turn, so a scatter overtakes no earlier gather.
       finish_work(op, table, stream);
       memory.comm.barrier(op);

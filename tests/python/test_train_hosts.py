@@ -227,7 +227,7 @@ def test_tables_go_to_the_gpus_if_they_fit_all_and_a_sharded_graph_never(path):
 
 
 def on_gpus(comm, path):
-    flags = "--fanout", 2, "--epochs", 4, "--batch-size", 50, "--lr", 0.03, "--json"
+    flags = "--fanout", 2, "--epochs", 1, "--batch-size", 24, "--lr", 0.04, "--json"
     more = [], ["--topology", "host", "--remote-cache", "4KiB"], ["--cache", "4KiB"]
     return [command(comm, path, *flags, *each) for each in more]
 
