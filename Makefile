@@ -21,7 +21,7 @@ PYTHON_FOLDERS := $(shell find python -type d -not -name __pycache__)
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses $(JOBS) --maxschedchunk 20
 
 .PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint lint-python \
-    lint-cpp format stubs parity bench bench-import bench-drop-ins bench-ranks \
+    lint-cpp format stubs linked parity bench bench-import bench-drop-ins bench-ranks bench-hosts \
     gpu-check gpu-wheels clean
 
 setup: .venv/.installed
@@ -129,13 +129,16 @@ $(PEERS)/dgl:
 	micromamba create -y -p $(abspath $@) -c conda-forge python=3.11 'dgl=2.3.0=py311h1772aec_0' \
 	    'pytorch=2.3.1=cpu*' 'torchdata<0.10' pydantic
 
-# The peer imports links to this checkout's modules and to the library that `setup` compiled.
-parity: setup | $(PEERS)/pyg
-	rm -rf build/parity && mkdir -p build/parity
-	cp -rs "$(CURDIR)/python/hopstore" build/parity
-	ln -s "$$($(BIN)/python -c 'import hopstore; print(hopstore._core.__file__)')" build/parity/hopstore
-	PYTHONPATH="$(CURDIR)/build/parity" $(PEERS)/pyg/bin/python -m pytest -q tests/peer \
-	    $(if $(ONLY),-k '$(ONLY)')
+# A peer imports links to this checkout's modules and to the library that `setup` compiled.
+IN_PYG := PYTHONPATH="$(CURDIR)/build/linked" $(PEERS)/pyg/bin/python
+
+linked: setup | $(PEERS)/pyg
+	rm -rf build/linked && mkdir -p build/linked
+	cp -rs "$(CURDIR)/python/hopstore" build/linked
+	ln -s "$$($(BIN)/python -c 'import hopstore; print(hopstore._core.__file__)')" build/linked/hopstore
+
+parity: linked
+	$(IN_PYG) -m pytest -q tests/peer $(if $(ONLY),-k '$(ONLY)')
 
 bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 	$(BIN)/python bench/run.py --data build/bench --peers $(PEERS) $(if $(ONLY),--only $(ONLY)) \
@@ -151,6 +154,10 @@ bench-drop-ins: setup
 
 bench-ranks: setup
 	$(BIN)/python bench/run_ranks.py --data build/bench $(if $(ONLY),--only $(ONLY)) \
+	    $(if $(SCALE),--scale $(SCALE))
+
+bench-hosts: linked
+	$(IN_PYG) bench/run_hosts.py --data build/bench $(if $(ONLY),--only $(ONLY)) \
 	    $(if $(SCALE),--scale $(SCALE))
 
 # Unlike the others it sets nothing up, since a machine with a GPU may have no network.
