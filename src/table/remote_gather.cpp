@@ -2,15 +2,18 @@
 // hosts, laid end to end.
 //
 // All ids go to their owners at once. The rows come back in steps, each for one stretch of the
-// output, so that they are packed, sent and placed while they are still in the CPU's cache.
+// output, so that they are packed, sent and placed while they are still in the CPU's cache. If no
+// row is wanted twice, as in a batch, all steps arrive in one small buffer, which never leaves it.
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "comm/hosts.h"
 #include "core/message.h"
 #include "hopstore/buffer_pool.h"
 #include "hopstore/error.h"
+#include "kernels/cpu/move_rows.h"
 #include "kernels/cpu/relabel.h"
 #include "table/internal.h"
 #include "table/remote_access.h"
@@ -24,16 +27,18 @@ namespace {
 const std::int64_t kStretchBytes =
     std::getenv("STRETCH") ? std::atol(std::getenv("STRETCH")) << 10 : 8 << 20;
 
-/// The rows that travel between two ranks.
+/// The rows that travel between two ranks, for each step: their places in `held`, or the room for
+/// them.
 struct Shipment {
-  Array rows = {};                      // Their places in `held`, or the room for them.
-  std::vector<std::int64_t> ends = {};  // How many have travelled after each step.
+  std::vector<Array> steps = {};
+
+  void add(const Array& rows, std::int64_t begin, std::int64_t end) {
+    steps.push_back(begin == end ? Array() : Array(rows.rows(begin, end), rows.owner));
+  }
 
   /// It has no data if there are none.
   [[nodiscard]] Array in_step(std::size_t step) const {
-    if (step >= ends.size()) return {};
-    const std::int64_t begin = step == 0 ? 0 : ends[step - 1];
-    return begin == ends[step] ? Array() : Array(rows.rows(begin, ends[step]), rows.owner);
+    return step < steps.size() ? steps[step] : Array();
   }
 };
 
@@ -64,13 +69,16 @@ class RemoteGather {
     auto steps = static_cast<std::size_t>(ceil_div(count, stretch_));
     for (int rank = 0; rank < comm_.size(); ++rank) {
       outgoing_[rank] = read_question(rank, questions[rank]);
-      steps = std::max(steps, outgoing_[rank].ends.size());
+      steps = std::max(steps, outgoing_[rank].steps.size());
     }
     const Table all = Table::from_parts(parts_);
     const auto place = [&](std::int64_t begin) {
       const std::int64_t end = std::min(begin + stretch_, count);
-      all.gather_into(slots_.rows(begin, end), out.rows(begin, end), inside_,
-                      {.skip_negative = true});
+      const ArrayView slots = slots_.rows(begin, end);
+      if (uses_gpu || has_negative_)
+        return all.gather_into(slots, out.rows(begin, end), inside_, {.skip_negative = true});
+      cpu::gather(all.view(), parts_[0].rows, slots.values<const std::int64_t>(),
+                  out.rows(begin, end));
     };
     HostsInternals::stream(comm_, op_, [&] {
       for (std::size_t step = 0; step < steps; ++step) {
@@ -94,14 +102,17 @@ class RemoteGather {
     const std::span<const std::int64_t> bounds = spread_.bounds;
     const Run* runs = spread_.runs.data();
     std::size_t count = 0;
+    std::int64_t bits = 0;
     for (std::int64_t i = 0; i < std::ssize(ids); ++i) {  // No branch, since none can be foreseen.
       const std::int64_t id = ids[i];
       const Run& run = runs[range_of(bounds, id)];
       slots[i] = id < 0 ? -1 : id + run.shift;
+      bits |= id;
       far[count] = id;
       wanted_at[count] = i;
       count += static_cast<std::size_t>(!run.is_here) & static_cast<std::size_t>(id >= 0);
     }
+    has_negative_ = bits < 0;
     far_ = {far, count};
     wanted_at_ = wanted_at;
   }
@@ -133,37 +144,54 @@ class RemoteGather {
     const Routing routing(op_, distinct.result().values<const std::int64_t>(), spread_.bounds);
     const std::int64_t first = num_slots();
     const auto slots = slots_.values<std::int64_t>();
-    const auto places = routing.places();
-    // Rows are numbered as they first appear, so those of the stretches so far are the first ones.
-    std::vector<std::int64_t> needed(far_.empty() ? 0
-                                                  : (wanted_at_[far_.size() - 1] / stretch_) + 1);
-    std::int64_t seen = 0;
-    for (std::size_t i = 0, step = 0; step < needed.size(); needed[step++] = seen) {
-      const std::int64_t end = static_cast<std::int64_t>(step + 1) * stretch_;
-      for (; i < far_.size() && wanted_at_[i] < end; ++i) {
-        slots[wanted_at_[i]] = first + places[far_[i]];
-        seen = std::max(seen, far_[i] + 1);
-      }
+    const bool has_repeats = routing.size() < std::ssize(far_);
+    const std::vector<std::int64_t> needed = rows_by_step(has_repeats);
+    const Array numbers = routing.arranged([](std::int64_t i) { return i; });
+    const Array arriving =
+        new_rows(has_repeats ? routing.size() : std::min(routing.size(), stretch_), home_);
+    parts_.push_back({Region::borrow(arriving.owner, false, {home_}), arriving});
+    if (has_repeats) {
+      const auto places = routing.places();
+      for (std::size_t i = 0; i < far_.size(); ++i) slots[wanted_at_[i]] = first + places[far_[i]];
     }
 
-    const Array numbers = routing.arranged([](std::int64_t i) { return i; });
-    const Array arriving = new_rows(routing.size(), home_);
-    parts_.push_back({Region::borrow(arriving.owner, false, {home_}), arriving});
     std::vector<Array> questions(comm_.size());
+    std::vector<std::int64_t> filled(needed.size());  // Of the buffer, in each step.
     for (std::size_t run = 0; run < spread_.runs.size(); ++run) {
       if (routing.count(run) == 0) continue;
-      Shipment& shipment = incoming_[spread_.server_of(run)] = {routing.part(arriving, run)};
-      const auto own = routing.part(numbers, run).values<const std::int64_t>();
-      for (const std::int64_t rows : needed)
-        shipment.ends.push_back(std::ranges::lower_bound(own, rows) - own.begin());
-      const Array& question = questions[spread_.server_of(run)] =
+      const int server = spread_.server_of(run);
+      questions[server] =
           allocate(op_, {1 + std::ssize(needed) + routing.count(run)}, DType::kInt64);
-      auto next = question.values<std::int64_t>().begin();
+      auto next = questions[server].values<std::int64_t>().begin();
       *next++ = std::ssize(needed);
-      next = std::ranges::copy(shipment.ends, next).out;
+      const auto own = routing.part(numbers, run).values<const std::int64_t>();
+      std::int64_t begin = 0;
+      for (std::size_t step = 0; step < needed.size(); ++step) {
+        const std::int64_t end = std::ranges::lower_bound(own, needed[step]) - own.begin();
+        const std::int64_t shift = has_repeats ? routing.start(run) : filled[step] - begin;
+        incoming_[server].add(arriving, begin + shift, end + shift);
+        for (std::int64_t j = begin; j < end && !has_repeats; ++j)
+          slots[wanted_at_[own[j]]] = first + j + shift;
+        filled[step] += end - begin;
+        *next++ = begin = end;
+      }
       std::ranges::copy(routing.part(routing.sorted(), run).values<const std::int64_t>(), next);
     }
     return questions;
+  }
+
+  /// How many distinct rows the stretches up to each one need. Those are the first ones, as `far_`
+  /// now numbers them in order of first appearance.
+  [[nodiscard]] std::vector<std::int64_t> rows_by_step(bool has_repeats) const {
+    const std::span wanted_at(wanted_at_, far_.size());
+    std::vector<std::int64_t> needed;
+    for (std::int64_t i = 0, seen = 0; i < std::ssize(far_); needed.push_back(seen)) {
+      const std::int64_t limit = (std::ssize(needed) + 1) * stretch_;
+      const std::int64_t end = std::ranges::lower_bound(wanted_at, limit) - wanted_at.begin();
+      if (!has_repeats) i = seen = end;
+      for (; i < end; ++i) seen = std::max(seen, far_[i] + 1);
+    }
+    return needed;
   }
 
   [[nodiscard]] Shipment read_question(int rank, const Array& bytes) const {
@@ -177,9 +205,12 @@ class RemoteGather {
                               " rows in steps that rise to that, got others."));
     }
     const std::size_t run = spread_.own_run();
-    return {places_from(op_, rank, ids, spread_.bounds[run], spread_.bounds[run + 1],
-                        spread_.runs[run].shift),
-            {ends.begin(), ends.end()}};
+    const Array places = places_from(op_, rank, ids, spread_.bounds[run], spread_.bounds[run + 1],
+                                     spread_.runs[run].shift);
+    Shipment shipment;
+    for (std::int64_t begin = 0; const std::int64_t end : ends)
+      shipment.add(places, std::exchange(begin, end), end);
+    return shipment;
   }
 
   void ship(std::size_t step) const {
@@ -221,6 +252,7 @@ class RemoteGather {
   Stream inside_;
   Device home_;
   bool on_gpus_;
+  bool has_negative_ = false;
   std::int64_t row_bytes_;
   std::int64_t stretch_ = 1;  // Rows of the output for each step.
   std::vector<Table::Part> parts_;

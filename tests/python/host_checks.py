@@ -48,6 +48,18 @@ def check_gathers(comm):
     assert_array_equal(hs.Table.from_shards(pieces[comm.rank], comm)[:], np.concatenate(pieces))
 
 
+def check_large_gathers(comm):
+    """Rows this wide arrive in several steps, and the ranks differ in how many."""
+    own = np.random.default_rng(comm.rank)
+    rows = np.add.outer(np.arange(90) << 16, np.arange(1 << 16)).astype(np.int32)
+    table = hs.Table.from_array(rows).shard(comm)
+    for cached in (0, 9):
+        table.cache_remote(cached * (rows[0].nbytes + 12), np.arange(0, 90, 5))
+        count = 90 >> comm.rank
+        for ids in own.permutation(90)[:count], own.integers(90, size=count), np.arange(count):
+            assert np.array_equal(table[ids], rows[ids])
+
+
 def scatter_like(comm, table, expected, seed):
     """Each rank writes rows of its own, and `expected` follows with a plain loop."""
     for rank in range(comm.size):
@@ -219,6 +231,7 @@ def check_communicator(comm):
 def check_all(comm, folder, seeds=range(4)):
     check_communicator(comm)
     check_gathers(comm)
+    check_large_gathers(comm)
     check_scatters_and_caches(comm)
     check_samples(comm)
     check_loaders(comm, folder, seeds)
