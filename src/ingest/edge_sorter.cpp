@@ -294,13 +294,14 @@ void EdgeSorter::add(const Edges& edges) {
   }
 
   if (!records_) records_.emplace(kImport, 2 * capacity_ * words_);
+  Word* const records = records_->data();
   const std::int64_t words = words_;
   const std::int64_t first_id = counts_.added;
   const bool mirrors = options_.undirected;
   for (std::int64_t i = 0; i < count;) {
     if (capacity_ - held_ < 2) flush();
     const std::int64_t end = std::min(count, i + ((capacity_ - held_) / (mirrors ? 2 : 1)));
-    Word* to = records_->data() + (held_ * words);
+    Word* to = records + (held_ * words);
     for (; i < end; ++i, to += words) {
       const Word source = edges.sources[i];
       const Word destination = edges.destinations[i];
@@ -312,7 +313,7 @@ void EdgeSorter::add(const Edges& edges) {
       to = std::copy_n(to, words, to + words) - words;
       to[0] = (source << 32) | destination;
     }
-    held_ = (to - records_->data()) / words;
+    held_ = (to - records) / words;
   }
   counts_.added += count;
   counts_.loops += loops;

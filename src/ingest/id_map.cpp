@@ -38,8 +38,9 @@ IdMap::IdMap(std::shared_ptr<Allowance> allowance) : allowance_(std::move(allowa
 
 IdMap::Key IdMap::key_of(std::string_view text) {
   Key key;
-  const char* end = text.data() + text.size();
-  if (!text.empty() && read_plain_integer(text.data(), end, key.value) == end) return key;
+  const char* begin = text.data();
+  const char* end = begin + text.size();
+  if (!text.empty() && read_plain_integer(begin, end, key.value) == end) return key;
   return {static_cast<std::int64_t>(std::hash<std::string_view>{}(text)), true, text};
 }
 
