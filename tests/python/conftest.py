@@ -131,3 +131,8 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real graphs are not in ../shared/data")
     return SHARED_DATA
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and all of xdist's workers must find the same names."""
+    return argname if isinstance(val, bytes) else None

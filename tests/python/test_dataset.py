@@ -1,5 +1,6 @@
 """Writing a dataset and opening it again."""
 
+import copy
 import multiprocessing
 import subprocess
 import sys
@@ -176,6 +177,14 @@ def test_edge_features_are_served(path):
     edit_manifest(path, lambda m: m["edge_types"][0]["arrays"].update(edge_attr=entry))
 
     np.testing.assert_array_equal(hs.open(path).edge_attr.local(), attr, strict=True)
+
+
+def test_setting_a_copys_parts_leaves_the_dataset_as_it_was(path):
+    write_dataset(path, hs.Graph.from_edges([0], [1]), x=np.eye(2), y=np.arange(2))
+    dataset = hs.open(path)
+    graph, x, other = dataset.graph, dataset.x, copy.copy(dataset)
+    other.graph, other.x = hs.Graph.from_edges([1], [0]), None
+    assert dataset.graph is graph and dataset.x is x and other.y is dataset.y
 
 
 def test_comm_must_be_a_communicator():

@@ -170,9 +170,9 @@ def test_a_child_may_use_the_gpu_only_if_it_was_forked_before_cuda_started(tmp_p
 
 
 @gpu
-def test_a_spawned_child_shares_a_pinned_table_and_gets_a_copy_of_others(tmp_path):
+def test_a_spawned_child_shares_pinned_device_and_tiered_tables(tmp_path):
     code = """
-        import multiprocessing, warnings
+        import multiprocessing
         import hopstore as hs
 
         def child(pinned):
@@ -185,7 +185,6 @@ def test_a_spawned_child_shares_a_pinned_table_and_gets_a_copy_of_others(tmp_pat
             return table.device, table.rows_on_gpu, table[:].tolist()
 
         if __name__ == "__main__":
-            warnings.filterwarnings("ignore", ".*pickled as a copy")
             pinned = hs.Table.from_array([1, 2], device="pinned")
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.apply(child, [pinned]), pinned[:].tolist())
@@ -194,8 +193,8 @@ def test_a_spawned_child_shares_a_pinned_table_and_gets_a_copy_of_others(tmp_pat
     """
     assert process_support.run(tmp_path, code).splitlines() == [
         "[7, 2] [7, 2]",
-        "cuda:0 2 [7, 8] [7, 2]",
-        "cuda:0 1 [7, 8] [7, 2]",
+        "cuda:0 2 [7, 8] [7, 8]",
+        "cuda:0 1 [7, 8] [7, 8]",
     ]
 
 

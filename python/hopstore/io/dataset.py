@@ -216,6 +216,13 @@ class Dataset:
 
         return to_pyg(self)
 
+    def __copy__(self) -> Dataset:
+        """One over the same tables, whose attributes can be set apart from this one's."""
+        made = _shallow(self)
+        made._nodes = {name: _shallow(nodes) for name, nodes in self._nodes.items()}
+        made._edges = {key: _shallow(edges) for key, edges in self._edges.items()}
+        return made
+
     def __repr__(self) -> str:
         parts = [repr(str(self.path)), f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}"]
         if self.is_typed or self.edge_types != [UNTYPED]:
@@ -225,6 +232,12 @@ class Dataset:
             parts += self[self.node_types[0]]._contents(time="node_time")
             parts += self[self.edge_types[0]]._contents()
         return f"Dataset({', '.join(parts)})"
+
+
+def _shallow(holder: T) -> T:
+    made = object.__new__(type(holder))
+    vars(made).update(vars(holder))
+    return made
 
 
 def _shown(types: list[Any]) -> str:
