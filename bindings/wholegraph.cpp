@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
+#include "table/same_files.h"
 
 namespace hopstore::bindings {
 namespace {
@@ -60,6 +61,12 @@ void bind_memory(nb::module_& module) {
         return wg::sub_table(op, table, starts, ends);
       },
       "op"_a, "table"_a, "starts"_a, "ends"_a);
+  module.def(
+      "require_same_files",
+      [](std::string_view op, const Communicator& comm, const std::vector<RowFile>& files) {
+        require_same_files(op, comm, files);
+      },
+      "op"_a, "comm"_a, "files"_a, WithoutGil());
   module.def("wholegraph_note_own_writes", &wg::note_own_writes, "op"_a, "table"_a, "stream"_a,
              WithoutGil());
   module.def(

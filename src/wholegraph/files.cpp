@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
+#include <random>
 #include <system_error>
 
 #include "comm/internal.h"
 #include "hopstore/wholegraph.h"
 #include "table/internal.h"
 #include "table/remote_cache.h"
+#include "table/same_files.h"
 #include "wholegraph/checks.h"
 
 namespace hopstore::wholegraph {
@@ -72,6 +75,33 @@ void require_sharded(std::string_view op, const Communicator& comm, const Table&
   }
 }
 
+/// Collective. Whether another rank's `place` is the same file. On another host that depends on
+/// whether the folder is shared, which a mark that its rank leaves beside the file shows.
+bool is_taken(std::string_view op, const Communicator& comm, const std::string& place) {
+  const std::vector<std::string> places = comm.all_gather(place, op);
+  std::vector<int> rivals;
+  for (int rank = 0; rank < comm.size() && !place.empty(); ++rank) {
+    if (rank != comm.rank() && places[rank] == place) rivals.push_back(rank);
+  }
+  if (comm.num_hosts() == 1) return !rivals.empty();
+
+  const auto numbers = gather_values(comm, op, std::random_device()());
+  const auto mark = [&](int rank) {
+    return std::filesystem::path(place).replace_filename(".hopstore-" + std::to_string(rank) + '-' +
+                                                         std::to_string(numbers[rank]));
+  };
+  std::error_code ignored;
+  const auto erase = [&](const std::filesystem::path* own) { remove(*own, ignored); };
+  const std::filesystem::path own = mark(comm.rank());
+  const std::unique_ptr<const std::filesystem::path, decltype(erase)> left(
+      !rivals.empty() && std::ofstream(own) ? &own : nullptr, erase);
+  comm.barrier(op);
+  const bool is_seen =
+      std::ranges::any_of(rivals, [&](int rank) { return exists(mark(rank), ignored); });
+  comm.barrier(op);
+  return is_seen;
+}
+
 }  // namespace
 
 void note_own_writes(std::string_view op, const Table& table, const Stream& stream) {
@@ -96,8 +126,8 @@ void load(std::string_view op, const Communicator& comm, const Table& table,
     for (const RowFile& file : files) total += file.rows;
     const Share share = share_of(op, table.owners(), total, round_robin);
     finish_work(op, table, stream);
-    comm.require_same(op, "files and round_robin_size",
-                      describe_files(files) + " in blocks of " + std::to_string(round_robin));
+    require_same_files(op, comm, files);
+    comm.require_same(op, "round_robin_size", std::to_string(round_robin));
     read_rows(op, files, share.pattern, table.local().rows(0, share.rows), stream);
     note_own_writes(op, table, stream);
   });
@@ -112,7 +142,7 @@ void store(std::string_view op, const Communicator& comm, const Table& table,
     const std::string place =
         std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
     const bool is_device = std::filesystem::is_character_file(path, ignored);
-    if (std::ranges::count(comm.all_gather(place, op), place) > 1 && !place.empty() && !is_device) {
+    if (is_taken(op, comm, is_device ? "" : place)) {
       throw std::invalid_argument(
           message(op, "Expected a file for each rank, got ", path, " on several."));
     }

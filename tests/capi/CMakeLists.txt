@@ -40,3 +40,21 @@ endif()
 add_test(NAME capi_interface COMMAND ${CMAKE_COMMAND}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DNM=${CMAKE_NM} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
   -DLIBRARY=$<TARGET_FILE:wholegraph> -P ${CMAKE_CURRENT_SOURCE_DIR}/interface.cmake)
+
+# These hosts are names on the loopback. Leaks are not looked for, since MPI has its own.
+find_program(HOPSTORE_MPIEXEC mpiexec)
+if(HOPSTORE_MPIEXEC)
+  set(open_mpi
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
+  foreach(hosts 0010 01)
+    string(LENGTH ${hosts} ranks)
+    add_test(NAME capi_hosts_${hosts}
+      COMMAND ${HOPSTORE_MPIEXEC} -n ${ranks} $<TARGET_FILE:hopstore_capi_tests> --hosts ${hosts})
+    set_tests_properties(capi_hosts_${hosts} PROPERTIES
+      TIMEOUT 300
+      ENVIRONMENT "${open_mpi};ASAN_OPTIONS=detect_leaks=0"
+      ENVIRONMENT_MODIFICATION "CUDA_VISIBLE_DEVICES=set:-1;HOPSTORE_REQUIRE_GPU=unset:")
+  endforeach()
+endif()

@@ -1,12 +1,16 @@
 // Usage: PROGRAM [--gpu] [part of a case's name]. With --gpu, it exits with 77 if there is none.
 //
+// Under mpirun on one machine: PROGRAM --hosts HOSTS, with a character for each rank's host.
+//
 // CUDA takes a while to start, so one set of ranks for each size runs all cases that are not alone.
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "support.h"
@@ -52,6 +56,7 @@ void run_rank(const std::vector<Case>& cases) {
 bool run(const std::vector<Case>& cases, int size) {
   if (cases.empty()) return true;
   ranks = size;
+  hosts.assign(size, '0');
   OK(wholememory_create_unique_id(&world_id));
   for (rank = 0; rank < ranks; ++rank) {
     const pid_t child = fork();
@@ -89,6 +94,38 @@ bool run_all(const char* filter) {
     passed &= run(together, size);
   }
   return passed && found;
+}
+
+/// The ranks have one parent, by which they find the folder with their id.
+void run_across_hosts(const char* places) {
+  hosts = places;
+  ranks = static_cast<int>(hosts.size());
+  is_across_hosts = true;
+  const char* number = std::getenv("OMPI_COMM_WORLD_RANK");
+  number = number != nullptr ? number : std::getenv("PMI_RANK");
+  CHECK(number);
+  rank = static_cast<int>(std::strtol(number, nullptr, 10));
+  setenv("HOPSTORE_HOST_ID", hosts.substr(rank, 1).c_str(), 1);
+  static const std::string shared =
+      std::filesystem::temp_directory_path() / ("capi." + std::to_string(getppid()));
+  folder = shared.c_str();
+  std::filesystem::create_directory(shared);
+  if (rank == 0) OK(wholememory_create_unique_id(&world_id));
+  for (int other = 1; other < ranks; ++other) {
+    if (rank != 0 && rank != other) continue;
+    const std::string pipe = shared + "/id" + std::to_string(other);
+    CHECK(mkfifo(pipe.c_str(), 0600) == 0 || errno == EEXIST);
+    CHECK(rank == 0 ? std::ofstream(pipe).write(world_id.internal, sizeof(world_id)).good()
+                    : std::ifstream(pipe).read(world_id.internal, sizeof(world_id)).good());
+  }
+  std::vector<Case> cases;
+  for (const Case& test : state().cases) {
+    if (test.suits_hosts) cases.push_back(test);
+  }
+  run_rank(cases);
+  if (rank > 0) return;
+  std::filesystem::remove_all(shared);
+  std::printf("passed: %zu cases on the hosts %s\n", cases.size(), places);
 }
 
 }  // namespace
@@ -135,6 +172,10 @@ int main(int argc, char** argv) {
   std::printf("GPUs: %d\n", gpus);
   if (gpus <= 0 && (wants_gpu || needs_gpu)) return needs_gpu ? 1 : 77;
   setenv("HOPSTORE_TIMEOUT", "120", 0);
+  if (argc == 3 && std::strcmp(argv[1], "--hosts") == 0) {
+    test::run_across_hosts(argv[2]);
+    return 0;
+  }
   std::error_code ignored;
   static std::string folder = (std::filesystem::temp_directory_path(ignored) / "capi.XXXXXX");
   test::folder = mkdtemp(folder.data());

@@ -160,13 +160,22 @@ void check_handle(wholememory_memory_type_t type, wholememory_memory_location_t 
   OK(wholememory_free(handle));
 }
 
-ON_ALL_SIZES(handles_are_partitioned_and_mapped_by_their_type) {
+ALSO_ACROSS_HOSTS(handles_are_partitioned_and_mapped_by_their_type) {
   const Sizes even =
       std::vector<Sizes>{{0, 5}, {0, 3, 5}, {0, 2, 4, 5}, {0, 2, 4, 5, 5}}[ranks - 1];
   size_t share = 0;
   OK(wholememory_equal_entry_partition_plan(&share, 5, ranks));
   CHECK(share == even[1]);
   for_each_memory([&](auto type, auto location) { check_handle(type, location, nullptr, even); });
+  if (is_across_hosts) {
+    wholememory_handle_t handle = nullptr;
+    for (const auto type : {kContinuous, WHOLEMEMORY_MT_CHUNKED}) {
+      FAILS(NOT_SUPPORTED, nullptr,
+            wholememory_communicator_support_type_location(world, type, kHost));
+      FAILS(NOT_SUPPORTED, "hosts", wholememory_malloc(&handle, 64, world, type, kHost, 4));
+    }
+    return;
+  }
   // All parts but the last are equal, which is not enough to find a chunk by division.
   Sizes partition(ranks, 1);
   Sizes cuts{0, 1, 2, 3, 4};
@@ -231,7 +240,7 @@ std::string shared_file(const char* name, const Ints& values) {
   return path_of(name);
 }
 
-ON_ALL_SIZES(files_fill_and_keep_columns) {
+ALSO_ACROSS_HOSTS(files_fill_and_keep_columns) {
   const std::string first = shared_file("first", series(4));
   const std::string second = shared_file("second", series(6, 4));
   std::vector<const char*> names{first.c_str(), second.c_str()};
@@ -254,7 +263,7 @@ ON_ALL_SIZES(files_fill_and_keep_columns) {
   });
 
   // An entry of the handle holds two rows.
-  const Shared table(describe(kInt, {6 * ranks, 2}), {});
+  const Shared table(describe(kInt, {6 * ranks, 2}), {}, kDistributed);
   const wholememory_handle_t handle = wholememory_tensor_get_memory_handle(table);
   OK(wholememory_load_from_file(handle, 0, 4, 4, names.data(), 2, 2));
   Ints dealt(12 * ranks);
@@ -291,7 +300,7 @@ ON_ALL_SIZES(files_fill_and_keep_columns) {
         wholememory_store_to_file(handle, 0, 4, 4, (odd ? path_of("absent/x") : own).c_str()));
 }
 
-ON_ALL_SIZES(tensors_have_views_and_a_partition) {
+ALSO_ACROSS_HOSTS(tensors_have_views_and_a_partition) {
   Sizes partition{2, 1, 3, 2};
   const Sizes cuts{0, 2, 3, 6, 8};
   const auto rows = static_cast<int64_t>(cuts[ranks]);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kOnHost = WHOLEMEMORY_MA_HOST;
 
-ON_ALL_SIZES(rows_move_between_ranks_in_every_memory_and_dtype) {
+ALSO_ACROSS_HOSTS(rows_move_between_ranks_in_every_memory_and_dtype) {
   for_each_memory([](auto type, auto location) {
     // Each size of communicator takes two of the eight dtypes, which rotate with the memory.
     for (const int family : {1, 5}) {
@@ -67,7 +67,7 @@ ON_ONE_RANK(the_host_waits_for_what_the_stream_is_writing) {
   CHECK(out.values() == Ints{12, 11});
 }
 
-ON_ALL_SIZES(a_wrong_gather_fails_alone_and_a_wrong_collective_scatter_everywhere) {
+ALSO_ACROSS_HOSTS(a_wrong_gather_or_scatter_fails_on_all_ranks_that_take_part) {
   const Shared table(describe(kInt, {4, 2}), series(8), kDistributed, WHOLEMEMORY_ML_DEVICE);
   const Local good_ids(kInt, {1});
   const Local good_rows(describe(kInt, {1, 2}), {50, 51});
@@ -75,10 +75,12 @@ ON_ALL_SIZES(a_wrong_gather_fails_alone_and_a_wrong_collective_scatter_everywher
                              wholememory_tensor_t rows) {
     trace(text);
     const bool odd = rank == ranks - 1;
-    if (odd)
-      check_code(wholememory_gather(table, ids, rows, nullptr, stream), code, text, __FILE__,
-                 __LINE__);
     const Local skipped(kInt, {-1});
+    if (odd || is_across_hosts) {
+      check_code(
+          wholememory_gather(table, odd ? ids : skipped, odd ? rows : good_rows, nullptr, stream),
+          code, text, __FILE__, __LINE__);
+    }
     check_code(
         wholememory_scatter(odd ? rows : good_rows, odd ? ids : skipped, table, nullptr, stream),
         code, text, __FILE__, __LINE__);
@@ -91,6 +93,7 @@ ON_ALL_SIZES(a_wrong_gather_fails_alone_and_a_wrong_collective_scatter_everywher
   both_fail(WHOLEMEMORY_LOGIC_ERROR, "float32", good_ids, Local(describe(kFloat, {1, 2}), {0, 0}));
   both_fail(WHOLEMEMORY_LOGIC_ERROR, "int16", Local(WHOLEMEMORY_DT_INT16, {1}), good_rows);
   both_fail(WHOLEMEMORY_LOGIC_ERROR, "one row per index", Local(kInt, {1, 2}), good_rows);
+  if (is_across_hosts) both_fail(WHOLEMEMORY_INVALID_INPUT, "on this host", good_ids, table);
   CHECK(table.holds(series(8)) && good_rows.values() == Ints{50, 51});
 }
 
@@ -225,7 +228,7 @@ ON_ONE_RANK(random_numbers_are_wholegraphs) {
     FAILS(INVALID_INPUT, "host", generate_random_positive_int_cpu(0, 0, Local(kInt, {0})));
 }
 
-ON_ALL_SIZES(samples_are_wholegraphs_in_every_memory) {
+ALSO_ACROSS_HOSTS(samples_are_wholegraphs_in_every_memory) {
   constexpr int64_t kFar = int64_t{1} << 40;  // No narrower than the columns, whatever the centres.
   Ints weights(103);
   weights[4] = weights[60] = 5;
@@ -235,7 +238,7 @@ ON_ALL_SIZES(samples_are_wholegraphs_in_every_memory) {
     const Shared all_columns(describe(kLong, {103}), series(103, kFar - 1), type, location);
     const Shared all_weights(describe(ranks % 2 == 0 ? kFloat : WHOLEMEMORY_DT_DOUBLE, {103}),
                              weights, kDistributed, location);
-    if (rank != ranks - 1) return;  // Sampling is not collective.
+    if (rank != ranks - 1 && !is_across_hosts) return;  // Sampling is then not collective.
     const View row_ptr(all_row_ptr, {1}, {-1});
     const View columns(all_columns, {1}, {-1});
     const int kind = 1 + ((ranks + type) % 3);

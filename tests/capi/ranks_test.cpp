@@ -1,6 +1,7 @@
 // The library's start and end, communicators, and ranks that fail.
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "support.h"
@@ -22,13 +23,20 @@ wholememory_handle_t some_memory(wholememory_comm_t comm,
   return handle;
 }
 
-ON_ALL_SIZES(a_communicator_describes_one_host) {
+/// That of rank `r` among the ranks of its host.
+std::pair<int, int> place_on_host(int r) {
+  return {std::count(hosts.begin(), hosts.begin() + r, hosts[r]),
+          std::count(hosts.begin(), hosts.end(), hosts[r])};
+}
+
+ALSO_ACROSS_HOSTS(a_communicator_describes_its_hosts) {
   CHECK(place_in(world) == std::pair(rank, ranks));
   int local = 0;
   OK(wholememory_communicator_get_local_size(&local, world));
   clique_info_t clique{1, 1, 1, 1, 1, 1};
   OK(wholememory_communicator_get_clique_info(&clique, world));
-  CHECK(local == ranks && clique.is_in_clique == 0 && wholememory_is_intranode_communicator(world));
+  CHECK(local == place_on_host(rank).second && clique.is_in_clique == 0 &&
+        wholememory_is_intranode_communicator(world) != is_across_hosts);
   CHECK(!wholememory_is_intra_mnnvl_communicator(world) && !wholememory_is_build_with_nvshmem() &&
         !wholememory_communicator_is_bind_to_nvshmem(world));
   const auto set = [](int last) {
@@ -46,13 +54,13 @@ ON_ALL_SIZES(a_communicator_describes_one_host) {
             world, static_cast<wholememory_memory_type_t>(257), kHost));
 }
 
-ON_ALL_SIZES(split_groups_by_color_and_orders_by_key) {
+ALSO_ACROSS_HOSTS(split_groups_by_color_and_orders_by_key) {
   wholememory_comm_t part = nullptr;
   OK(wholememory_split_communicator(&part, world, rank % 2, -rank));
   const int size = (ranks + 1 - (rank % 2)) / 2;
   CHECK(place_in(part) == std::pair(size - 1 - (rank / 2), size));
-  const wholememory_handle_t inner = some_memory(part);
-  const wholememory_handle_t outer = some_memory(world);
+  const wholememory_handle_t inner = some_memory(part, kDistributed);
+  const wholememory_handle_t outer = some_memory(world, kDistributed);
   OK(wholememory_destroy_communicator(part));
   FAILS(INVALID_INPUT, "destroyed", wholememory_free(inner));
   FAILS(INVALID_INPUT, "destroyed", wholememory_destroy_communicator(part));
@@ -68,7 +76,7 @@ ON_ALL_SIZES(split_groups_by_color_and_orders_by_key) {
         wholememory_split_communicator(rank == 0 ? nullptr : &part, world, 0, 0));
 }
 
-ON_ALL_SIZES(hierarchy_has_a_local_and_a_cross_communicator) {
+ALSO_ACROSS_HOSTS(hierarchy_has_a_local_and_a_cross_communicator) {
   wholememory_comm_t parent = nullptr;
   wholememory_comm_t local = nullptr;
   wholememory_comm_t cross = nullptr;
@@ -80,9 +88,14 @@ ON_ALL_SIZES(hierarchy_has_a_local_and_a_cross_communicator) {
   OK(wholememory_get_local_communicator(&local, handle));
   OK(wholememory_get_cross_communicator(&cross, handle));
   OK(wholememory_free(handle));
-  CHECK(place_in(local) == std::pair(rank, ranks) && place_in(cross) == std::pair(0, 1));
+  std::pair among_hosts(0, 0);
+  for (int r = 0; r < ranks; ++r) {
+    if (place_on_host(r).first != place_on_host(rank).first) continue;
+    among_hosts = {among_hosts.first + (r < rank ? 1 : 0), among_hosts.second + 1};
+  }
+  CHECK(place_in(local) == place_on_host(rank) && place_in(cross) == among_hosts);
   const wholememory_handle_t inner = some_memory(local);
-  OK(wholememory_free(some_memory(cross)));
+  OK(wholememory_free(some_memory(cross, kDistributed)));
   OK(wholememory_destroy_communicator(parent));
   FAILS(INVALID_INPUT, "destroyed", wholememory_communicator_barrier(cross));
   FAILS(INVALID_INPUT, "destroyed", wholememory_free(inner));

@@ -21,12 +21,15 @@ struct Case {
   int least_ranks;
   int most_ranks;
   bool is_alone;  ///< It gets processes of its own, in which CUDA has not started.
+  bool suits_hosts = false;
 };
 
 bool add_case(const Case& test) noexcept;
 
 inline int rank = 0;
 inline int ranks = 1;
+inline std::string hosts;  ///< A character for each rank's host.
+inline bool is_across_hosts = false;
 inline wholememory_comm_t world = nullptr;
 inline wholememory_unique_id_t world_id;
 inline const char* folder = nullptr;  ///< That all ranks share.
@@ -70,6 +73,7 @@ const char* gpu_name(int device);
   void name()
 #define ON_ONE_RANK(name) CASE(name, 1, 1, false)
 #define ON_ALL_SIZES(name) CASE(name, 1, 4, false)
+#define ALSO_ACROSS_HOSTS(name) CASE(name, 1, 4, false, true)
 #define ALONE(name, ranks) CASE(name, ranks, ranks, true)
 
 #define CHECK(...) test::check(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
@@ -92,10 +96,10 @@ inline constexpr auto kHost = WHOLEMEMORY_ML_HOST;
 
 // support.cpp
 
-/// Calls `body` with each memory type at each location.
+/// Calls `body` with each memory type that the ranks can have, at each location.
 template <typename Body>
 void for_each_memory(const Body& body) {
-  for (int type = 1; type <= 4; ++type) {
+  for (int type = is_across_hosts ? 3 : 1; type <= 4; ++type) {
     for (int location = 1; location <= 2; ++location) {
       trace("type " + std::to_string(type) + ", location " + std::to_string(location));
       body(static_cast<wholememory_memory_type_t>(type),

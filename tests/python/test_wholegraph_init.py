@@ -161,7 +161,7 @@ def _agents(comm):
     rank, calls = comm.rank, []
     assert _launch("--launch-agent=pytorch", main=lambda: calls.append(1)) == (rank, 2, rank, 2)
     assert calls == [1]
-    refuses(NotImplementedError, _launch, "--launch-agent=spawn")
+    refuses(AssertionError, _launch, "--launch-agent=spawn", "--rank=2")
     refuses(AssertionError, _launch, "--launch-agent=slurm")
     for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
         del os.environ[name]

@@ -129,7 +129,7 @@ def open_regular(op: str, path: str) -> Iterator[tuple[BinaryIO, int]]:
 
 def require_same_files(op: str, comm: Communicator, files: Sequence[Source]) -> None:
     listed = [_core.RowFile(file.path, file.rows, 0) for file in files]
-    comm.core.require_same(op, "files", _core.describe_files(listed))
+    _core.require_same_files(op, comm.core, listed)
 
 
 def overlaps(sizes: Iterable[int], rows: range) -> Iterator[tuple[int, int, range]]:
@@ -146,12 +146,12 @@ def fill(op: str, table: Table, files: Sequence[Source], *, exact: bool = True) 
     """Read this rank's rows of `table`. Without `exact`, integers wrap and floats are truncated."""
     if 0 in table.shape:
         return
-    core, stream = table.core, _gpu.stream_for(table.core.placement.gpu)
-    threads = min(_core.num_threads(), MAX_THREADS)
+    held, stream = table.core.own_rows(), _gpu.stream_for(table.core.placement.gpu)
+    threads, start = min(_core.num_threads(), MAX_THREADS), table.local_range.start
 
     def tasks(index: int, first: int, rows: range) -> Iterable[Task]:
         file, within = files[index], range(rows.start - first, rows.stop - first)
-        part = core.slice(0, rows.start, rows.stop)
+        part = held.slice(0, rows.start - start, rows.stop - start)
         return file.tasks(Target(op, file.path, within, part, stream, exact, MEMORY // threads))
 
     offsets = [file.plain_offset(table.dtype) for file in files]
@@ -163,7 +163,8 @@ def fill(op: str, table: Table, files: Sequence[Source], *, exact: bool = True) 
             continue
         plain = [_core.RowFile(files[i].path, files[i].rows, offsets[i] or 0) for i, _, _ in run]
         (_, first, head), (_, _, tail) = run[0], run[-1]
-        _core.read_rows(op, plain, head.start - first, core.slice(0, head.start, tail.stop), stream)
+        part = held.slice(0, head.start - start, tail.stop - start)
+        _core.read_rows(op, plain, head.start - first, part, stream)
 
 
 def _run_all(tasks: Iterator[Task], threads: int) -> None:

@@ -13,7 +13,8 @@ from torch import Tensor
 from hopstore import _arrays
 from hopstore.comm import Communicator
 from hopstore.pyg import indexing
-from hopstore.pyg.ranked_store import RankedStore
+from hopstore.pyg.ranked_store import RankedStore, largest
+from hopstore.pyg.ranks import together
 from hopstore.pyg.tensor_attr import TensorAttr
 from hopstore.table import Table
 
@@ -31,8 +32,9 @@ class FeatureStore(RankedStore, torch_geometric.data.FeatureStore):  # type: ign
     """Holds a `Table` on `device` for each group and attribute, and returns torch tensors.
 
     With `comm` every put is collective: each rank passes its own rows, and they are joined in rank
-    order. Nothing else is collective. A put that fails on one rank fails on all and changes
-    nothing. The store pickles as handles to the same memory, without its communicator.
+    order. Reads are collective only across hosts. A put that fails on one rank fails on all and
+    changes nothing. On one host the store pickles as handles to the same memory, without its
+    communicator.
     """
 
     def __init__(self, comm: Communicator | None = None, device: Any = "cpu") -> None:
@@ -88,8 +90,10 @@ class FeatureStore(RankedStore, torch_geometric.data.FeatureStore):  # type: ign
         return [torch_geometric.data.TensorAttr(*key) for key in self._tables]
 
     def _read(self, table: Table, index: Any) -> Any:
-        ids, is_scalar = indexing.select(GET, index, len(table))
-        rows = table.gather(_near(table, ids))
+        with table._checking(GET):
+            ids, is_scalar = indexing.select(GET, index, len(table))
+            ids = _near(table, ids)
+        rows = table.gather(ids)
         return rows[0] if is_scalar else rows
 
     def _stage(self, key: Key, index: Any, tensor: Any) -> Table:
@@ -146,15 +150,19 @@ class FeatureStore(RankedStore, torch_geometric.data.FeatureStore):  # type: ign
 
     def _write(self, table: Table, index: Any, rows: Tensor, *, is_new: bool) -> None:
         """Scatter, once every rank has passed all checks and finished its earlier reads."""
-        with self._together(PUT):
+        hosts = table._hosts
+        with together(PUT, self._comm or hosts):
             ids, rows = self._pair(table, index, rows)
             ids = _arrays.to_torch(_arrays.checked_ids(PUT, "the index", ids, len(table)))
             if not is_new:
                 rows = _converted_copy(_near(table, rows), table)
-                table.scatter(ids[:0], rows[:0])  # It refuses a table that is read-only.
+                if hosts is None:
+                    table.scatter(ids[:0], rows[:0])  # It refuses a table that is read-only.
                 finish_work(table)
         step = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES * len(table) // max(table.nbytes, 1)))
-        for begin in range(0, len(ids), step):
+        # Across hosts each block is collective, so all ranks go on until the last has written.
+        [count] = [len(ids)] if hosts is None else largest(hosts, len(ids))
+        for begin in range(0, count, step):
             table.scatter(ids[begin : begin + step], _near(table, rows[begin : begin + step]))
 
     def _pair(self, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch_geometric.data import EdgeAttr, EdgeLayout
 from hopstore.comm import Communicator
 from hopstore.graph import Graph
 from hopstore.pyg import layouts
-from hopstore.pyg.ranked_store import RankedStore
+from hopstore.pyg.ranked_store import RankedStore, largest
 from hopstore.pyg.source import EdgeKey, NodeKey, Source, ends_of, named
 
 PUT = "put_edge_index"
@@ -39,8 +39,8 @@ class GraphStore(RankedStore, torch_geometric.data.GraphStore):  # type: ignore[
 
     An edge's id is its position in what was put, and loaders sample each type's latest put. With
     `comm` every put is collective: each rank passes its own edges, and they are joined in rank
-    order. Nothing else is collective. The store pickles as handles to the same memory, without its
-    communicator.
+    order. Reads are collective only across hosts. On one host the store pickles as handles to the
+    same memory, without its communicator.
     """
 
     def __init__(self, comm: Communicator | None = None, device: Any = "cpu") -> None:
@@ -148,7 +148,7 @@ class GraphStore(RankedStore, torch_geometric.data.GraphStore):  # type: ignore[
         if comm is not None:
             comm.require_same(PUT, edge_type=key, size=stated, is_sorted=bool(attr.is_sorted))
             kinds = [len(ends[0]) > 0 and dtype == kind for kind in (torch.int32, torch.long)]
-            src, dst, is_narrow, is_wide = _largest(comm, src, dst, *kinds)
+            src, dst, is_narrow, is_wide = largest(comm, src, dst, *kinds)
             dtype = torch.int32 if is_narrow and not is_wide else torch.long
             ends = ends[0].long(), ends[1].long()
         if len(set(ends_of(key))) == 1:
@@ -172,11 +172,6 @@ def node_counts(entries: Mapping[EdgeKey, Entry]) -> dict[NodeKey, int]:
         for end, count in zip(ends_of(key), entry.size, strict=True):
             counts[end] = max(counts.get(end, 0), count)
     return counts
-
-
-def _largest(comm: Communicator, *numbers: int) -> list[int]:
-    every = comm.all_gather(b" ".join(b"%d" % number for number in numbers))
-    return [max(map(int, column)) for column in zip(*map(bytes.split, every), strict=True)]
 
 
 def _key_of(op: str, edge_type: Any) -> EdgeKey:

@@ -38,3 +38,9 @@ class RankedStore:
         twin = object.__new__(type(self))
         twin.__dict__.update({k: dict(v) if type(v) is dict else v for k, v in vars(self).items()})
         return twin
+
+
+def largest(comm: Communicator, *numbers: int) -> list[int]:
+    """Return the largest that any rank has of each number. Collective."""
+    every = comm.all_gather(b" ".join(b"%d" % number for number in numbers))
+    return [max(map(int, column)) for column in zip(*map(bytes.split, every), strict=True)]

@@ -32,6 +32,7 @@ from hopstore.pyg.source import (
 )
 from hopstore.pyg.tensor_attr import UNSET
 from hopstore.pyg.topology import graph_of
+from hopstore.table import Table
 
 # Ids are positions in the first of these that a type is stored in.
 _PREFERRED = (EdgeLayout.COO, EdgeLayout.CSC, EdgeLayout.CSR)
@@ -198,6 +199,11 @@ def _add(op: str, source: Source, feature: _Feature) -> None:
             f"[{op}] Expected {named(repr(feature.key), feature.group)} to have one row per {item} "
             f"({count}), got {rows}."
         )
-    # The core reads ahead only from tables that fit.
-    owner.attributes.append(feature.attribute if rows == count else StoredAttribute(feature.attr))
+    attribute = feature.attribute
+    if rows > count:  # The core reads ahead only from tables that fit.
+        attribute = StoredAttribute(feature.attr)
+        if isinstance(feature.value, Table) and feature.value.spans_hosts:
+            # Asking the store would make each batch collective.
+            attribute = Attribute(feature.key, feature.value.view(slice(count)), source.gpu)
+    owner.attributes.append(attribute)
     owner.values = {**owner.values, feature.key: feature.value}

@@ -8,22 +8,24 @@ from torch import Tensor
 
 from hopstore import _arrays, _core, _gpu
 from hopstore.compat import _placement
+from hopstore.compat._reading import Reading
 from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
 from hopstore.pyg import indexing
 from hopstore.table import Table
 
 
 @raises_out_of_range
-@_gpu.retry_when_full
 def gather(op: str, table: Table, index: Any) -> Tensor:
-    """Return new rows where the drop-ins put results. It needs no communicator."""
-    ids, is_scalar = indexing.select(op, index, len(table))
-    _require_row(op, table, index)
-    ids = ids.to(_placement.result_device())
-    stream = _gpu.stream_for(-1, ids)
-    checked = _arrays.to_core(op, "the index", ids, stream)
+    """Return new rows where the drop-ins put results. Collective only across hosts."""
+    reading = Reading(op, table)
+    with reading.checking():
+        ids, is_scalar = indexing.select(op, index, len(table))
+        _require_row(op, table, index)
+        ids = ids.to(_placement.result_device())
+        stream = _gpu.stream_for(-1, ids)
+        checked = _arrays.to_core(op, "the index", ids, stream)
     rows: Tensor = _arrays.to_torch(
-        _core.wholegraph_gather(op, table.core, checked, table.dtype, stream)
+        reading.run(lambda: _core.wholegraph_gather(op, table.core, checked, table.dtype, stream))
     )
     return rows[0] if is_scalar else rows
 

@@ -14,6 +14,7 @@ from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor import _sources
 from hopstore.compat.cugraph_pyg.tensor.dist_tensor import DistEmbedding, DistTensor
 from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
+from hopstore.compat.pylibwholegraph.binding._communicator import require_comm
 from hopstore.compat.pylibwholegraph.torch import utils
 from hopstore.compat.pylibwholegraph.torch.comm import (
     WholeMemoryCommunicator,
@@ -39,12 +40,20 @@ class _Store(pyg.FeatureStore):
         if not self._has_left_ranks:
             self._wm_comm = get_global_communicator()
             self._comm = self._wm_comm.native
+            if self._comm.num_hosts > 1:
+                self._go_across_hosts(self._wm_comm)
         if isinstance(tensor, DistTensor):
             tensor = tensor._table
         return super().put_tensor(tensor, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_wm_comm": None}
+
+    def _go_across_hosts(self, comm: WholeMemoryCommunicator) -> None:
+        kind = utils.str_to_wmb_wholememory_memory_type(self._memory_type)
+        location = utils.str_to_wmb_wholememory_location(self._location)
+        with self._together(PUT):
+            require_comm(PUT, comm).memory(PUT, kind, location).require_reachable(PUT)
 
     def _read(self, table: Table, index: Any) -> Any:
         return _access.gather(GET, table, index)
@@ -94,6 +103,9 @@ class FeatureStore(_Store):
         super().__init__("continuous", location)
         if memory_type is not None:
             warn("[FeatureStore] memory_type is ignored.")
+
+    def _go_across_hosts(self, comm: WholeMemoryCommunicator) -> None:
+        self._memory_type = "distributed"
 
     def _read(self, table: Table, index: Any) -> Any:
         if index is not None:

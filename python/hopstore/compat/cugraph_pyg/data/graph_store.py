@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch_geometric import EdgeIndex
 from torch_geometric.data import EdgeAttr, EdgeLayout
 
 from hopstore import pyg
+from hopstore.comm import Communicator
 from hopstore.compat import _placement
 from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor.dist_matrix import DistMatrix, balanced_share
@@ -69,11 +72,15 @@ class GraphStore(pyg.GraphStore):
         if not self._has_left_ranks:
             self._comm = get_global_communicator().native
             self._place = self._comm.rank, self._comm.size
-            self._device = _placement.table_device(self._location)
+            device = _placement.table_device(self._location)
+            self._device = device if self._comm.num_hosts == 1 else "cpu"  # The CPU samples it.
         return super().put_edge_index(edge_index, *args, **kwargs)
 
     def finalize(self, weight_attr: Any = None, time_attr: Any = None) -> GraphStore:
-        """Take the edge features that each (feature store, name) gives, and allow no more puts."""
+        """Take the edge features that each (feature store, name) gives, and allow no more puts.
+
+        Across hosts it is collective.
+        """
         if self._is_final:
             raise RuntimeError(f"[{_FINALIZE}] Expected one call, got a second.")
         names, values, prepared = {}, {}, []
@@ -85,7 +92,9 @@ class GraphStore(pyg.GraphStore):
             name = names[argument] = pair[1]
             for key, value in found.items():
                 label = named(f"{argument} {name!r}", key)
-                prepared.append(with_values(_FINALIZE, label, self.graph(key), value, kind=kind))
+                made = with_values(_FINALIZE, label, self.graph(key), value, kind=kind)
+                if not made.spans_hosts:  # There each loader makes its own.
+                    prepared.append(made)
                 values[key, name] = value
         self._names, self._values, self._prepared, self._is_final = names, values, prepared, True
         return self
@@ -97,8 +106,13 @@ class GraphStore(pyg.GraphStore):
             source.edges[key].values = {**source.edges[key].values, name: value}
 
     def own_edges(self, key: EdgeKey) -> torch.Tensor:
-        """Return this rank's balanced share of a type's edges, as [2, edges] on the host."""
+        """Return this rank's balanced share of a type's edges, as [2, edges] on the host.
+
+        Across hosts it is collective.
+        """
         graph = self.graph(key)
+        if graph._hosts is not None:
+            return torch.from_numpy(_dealt_edges(graph, graph._hosts))
         share = _access.share_of(graph.num_edges, *self._place)
         return torch.from_numpy(graph.to_edges()[:, share].copy())
 
@@ -139,6 +153,22 @@ class GraphStore(pyg.GraphStore):
     def _require_open(self, op: str) -> None:
         if self._is_final:
             raise NotImplementedError(f"[{op}] Expected a store that is not finalized.")
+
+
+def _dealt_edges(graph: Graph, comm: Communicator) -> NDArray[np.int64]:
+    """Send each edge that this rank stores to the rank whose share it is, so none holds all."""
+    nodes, held = graph.indptr.local_range, graph.indices.local_range
+    shares = [_access.share_of(graph.num_edges, rank, comm.size) for rank in range(comm.size)]
+    with comm.together("get_edge_index"):
+        ids = np.arange(held.start, held.stop) if graph.edge_ids is None else graph.edge_ids.local()
+        degrees = np.diff(graph.indptr.local(), append=held.stop)
+        destinations = np.repeat(np.arange(nodes.start, nodes.stop), degrees)
+        order = np.argsort(ids)
+        stored = np.stack([ids, graph.indices.local(), destinations], 1, dtype=np.int64)[order]
+        cuts = np.searchsorted(stored[:, 0], [share.start for share in shares[1:]])
+        parts = comm.all_to_all([part.tobytes() for part in np.split(stored, cuts)])
+        arrived = np.frombuffer(b"".join(parts), np.int64).reshape(-1, 3)
+    return np.ascontiguousarray(arrived[np.argsort(arrived[:, 0], kind="stable"), 1:].T)
 
 
 def _edge_features(argument: str, pair: Any, types: Mapping[EdgeKey, Any]) -> dict[EdgeKey, Any]:

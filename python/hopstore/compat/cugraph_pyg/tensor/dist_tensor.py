@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from hopstore import _checks
+from hopstore import _checks, _core, _gpu
 from hopstore.compat._warning import warn
 from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor import _sources
@@ -33,8 +33,8 @@ class DistTensor:
     """A 1-D or 2-D tensor whose rows are split among all ranks. Making one is collective.
 
     `src` is the whole tensor, the same on every rank, or files that hold it. Without `src` it is
-    zeros of `shape` and `dtype`. It is freed with its last reference, and pickles as a handle for
-    reading.
+    zeros of `shape` and `dtype`. It is freed with its last reference, and on one host it pickles as
+    a handle for reading.
     """
 
     _DIMS: tuple[int, ...] = (1, 2)
@@ -192,6 +192,8 @@ class DistTensor:
                 finish_work(self._table)
             own = self._table.local_range
             self._fill(rows[own.start : own.stop])
+            core = self._table.core
+            _core.wholegraph_note_own_writes(op, core, _gpu.stream_for(core.placement.gpu))
 
     def load_from_local_tensor(self, tensor: Any) -> None:
         """Set this rank's rows. The others see them after a barrier."""
@@ -202,6 +204,11 @@ class DistTensor:
             raise ValueError(
                 f"[{op}] Expected this rank's shape and dtype, {shape} and {self.dtype}, got "
                 f"{tuple(rows.shape)} and {rows.dtype}."
+            )
+        if _core.has_remote_cache(self._table.core):
+            raise ValueError(
+                f"[{op}] Expected a table without a remote cache, whose copies would miss the "
+                "write, got one with it. Scatter the rows."
             )
         self._fill(rows)
 

@@ -104,6 +104,8 @@ class PyWholeMemoryHandle:
                 f"[{begin * entry}, {end * entry})."
             )
         offset, count = table.offset + begin * entry, (end - begin) * entry // item
+        if _core.hosts_of(table) is not None:  # Then only a rank's own entries are offered.
+            offset = table.own_rows().offset
         flat = _core.Table.in_region(table.region, offset, [count], dtype, [])
         return flat, begin * entry // item
 

@@ -26,9 +26,12 @@ live_tensors: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class PyWholeMemoryTensor:
-    def __init__(self, handle: PyWholeMemoryHandle, table: Table, *, owns_handle: bool) -> None:
+    def __init__(
+        self, handle: PyWholeMemoryHandle, table: Table, *, owns_handle: bool, offset: int = 0
+    ) -> None:
         self.handle = handle
         self.owns_handle = owns_handle
+        self._offset = offset  # In items, from the start of the handle.
         self._table: Table | None = table
         handle.tensors.add(self)
         live_tensors.add(self)
@@ -65,7 +68,7 @@ class PyWholeMemoryTensor:
         return tuple(step // ITEM_SIZES[self.table.dtype] for step in self.table.core.strides)
 
     def storage_offset(self) -> int:
-        return (self.table.core.offset - self.handle.table.offset) // ITEM_SIZES[self.table.dtype]
+        return self._offset
 
     def get_local_entry_count(self) -> int:
         """In rows of the root, as is the start."""
@@ -78,15 +81,15 @@ class PyWholeMemoryTensor:
         op = "get_sub_tensor"
         bounds = _checks.integers(op, "starts", starts), _checks.integers(op, "ends", ends)
         view = _core.wholegraph_sub_table(op, self.table.core, *bounds)
-        return PyWholeMemoryTensor(self.handle, Table(view), owns_handle=False)
+        steps = zip(bounds[0], self.stride(), strict=True)
+        offset = self._offset + sum(max(start, 0) * stride for start, stride in steps)
+        return PyWholeMemoryTensor(self.handle, Table(view), owns_handle=False, offset=offset)
 
     def get_local_tensor(
         self, import_dlpack_fn: Importer, view_from_location: Any, device_id: int
     ) -> tuple[Any, int]:
-        own = self.table.local_range
-        rows = self.table.core.slice(0, own.start, own.stop)
-        view = export("get_local_tensor", rows, view_from_location, device_id)
-        return import_dlpack_fn(view), own.start
+        view = export("get_local_tensor", self.table.core.own_rows(), view_from_location, device_id)
+        return import_dlpack_fn(view), self.table.local_range.start
 
     def get_global_tensor(
         self, import_dlpack_fn: Importer, view_from_location: Any, device_id: int

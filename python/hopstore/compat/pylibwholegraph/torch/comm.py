@@ -1,4 +1,4 @@
-"""Communicators. All ranks are on one host, so the node's is the global one."""
+"""Communicators. The shared ones that cover the same ranks are one object."""
 
 from __future__ import annotations
 
@@ -114,12 +114,21 @@ def get_global_communicator(distributed_backend: str = "nccl") -> WholeMemoryCom
                 f"[{op}] Expected the {declared} ranks that init was told of, got "
                 f"{comm.get_size()}. Start torch.distributed first, or use init_torch_env."
             )
+    _shared.pop("node", None)
     _shared["global"] = comm
     return comm
 
 
 def get_local_node_communicator() -> WholeMemoryCommunicator:
-    return get_global_communicator()
+    """The ranks of this host. If there are several, its first call is collective over the world."""
+    world = get_global_communicator()
+    if world.native.num_hosts == 1:
+        return world
+    if (comm := _cached("node")) is None:
+        own = world.native.split(world.native.host)
+        assert own is not None
+        comm = _shared["node"] = _wrap(own) if own.size > 1 else get_local_device_communicator()
+    return comm
 
 
 def get_local_device_communicator() -> WholeMemoryCommunicator:
@@ -135,7 +144,7 @@ def get_local_device_communicator() -> WholeMemoryCommunicator:
 
 def get_local_mnnvl_communicator() -> WholeMemoryCommunicator:
     raise RuntimeError(
-        "[get_local_mnnvl_communicator] Expected a multi-node NVLink domain, got one host."
+        "[get_local_mnnvl_communicator] Expected a multi-node NVLink domain, got none."
     )
 
 

@@ -25,6 +25,13 @@ _OPTIONS = {
     "master_port": ("master_port", "MASTER_PORT"),
 }
 
+# The variables of a rank's place on its host: torchrun's, Open MPI's and MPICH's.
+_LOCAL_PLACES = (
+    ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+)
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -93,19 +100,21 @@ def distributed_launch(args: Namespace, main_func: Callable[[], object]) -> None
         _run(replace(master, **ranks), main_func)
     elif agent == "mpi":
         rank, size = _launch.rank_and_size()
-        _run_on_host(rank, size, master, main_func)
-    else:
+        own, count = _place_on_host() or (rank, size)
+        _run(
+            replace(master, rank=rank, world_size=size, local_rank=own, local_size=count), main_func
+        )
+    else:  # Here the rank and the world's size count hosts.
         hosts, size = _number(args, "world_size", "1"), _number(args, "local_size", "1")
-        if hosts != 1:
-            raise NotImplementedError(
-                f"[{_OP}] This release supports only ranks on one host, got {hosts} hosts."
-            )
+        host = _number(args, "rank", "0") if hosts != 1 else 0
+        expect(_OP, host < hosts, f"a host's rank in [0, {hosts})", host)
         expect(_OP, size > 0, "a positive local size", size)
+        first = replace(master, rank=host * size, world_size=hosts * size, local_size=size)
         if size == 1:
-            _run_on_host(0, 1, master, main_func)
+            _run_on_host(0, first, main_func)
         else:
             processes: Any = torch.multiprocessing
-            processes.spawn(_run_on_host, (size, master, main_func), size)
+            processes.spawn(_run_on_host, (first, main_func), size)
 
 
 def _setting(args: Namespace, option: str, default: str | None) -> str:
@@ -123,8 +132,15 @@ def _number(args: Namespace, option: str, default: str | None = None) -> int:
     return int(text)
 
 
-def _run_on_host(rank: int, size: int, master: _Place, main_func: Callable[[], object]) -> None:
-    _run(replace(master, rank=rank, world_size=size, local_rank=rank, local_size=size), main_func)
+def _place_on_host() -> tuple[int, int] | None:
+    for rank, size in _LOCAL_PLACES:
+        if rank in os.environ and size in os.environ:
+            return _launch._number(rank), _launch._number(size)
+    return None
+
+
+def _run_on_host(local_rank: int, first: _Place, main_func: Callable[[], object]) -> None:
+    _run(replace(first, rank=first.rank + local_rank, local_rank=local_rank), main_func)
 
 
 def _run(place: _Place, main_func: Callable[[], object]) -> None:

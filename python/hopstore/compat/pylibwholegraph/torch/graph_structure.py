@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hopstore import _checks
+from hopstore.compat._reading import Reading
 from hopstore.compat._torch import torch
 from hopstore.compat.pylibwholegraph._errors import OutOfRangeError, expect
 from hopstore.compat.pylibwholegraph.torch import _arguments, graph_ops, wholegraph_ops
@@ -14,7 +15,7 @@ from hopstore.compat.pylibwholegraph.torch.tensor import WholeMemoryTensor
 
 
 class GraphStructure:
-    """Holds WholeMemoryTensors, and owns none. No method is collective."""
+    """Holds WholeMemoryTensors, and owns none. Sampling is collective if they are across hosts."""
 
     def __init__(self) -> None:
         self.node_count = 0
@@ -101,19 +102,21 @@ class GraphStructure:
         or of a `random.Random(random_seed)`.
         """
         op = "multilayer_sample_without_replacement"
-        seeds = (
-            random
-            if random_seed is None
-            else random.Random(_checks.seed(op, "random_seed", random_seed))
-        )
-        given = _arguments.indices(op, node_ids)
-        nodes = [given.to(self._csr()[1].dtype)]
-        if nodes[0].itemsize < given.itemsize and (lost := given[nodes[0] != given]).numel():
-            raise OutOfRangeError(
-                f"[{op}] Expected nodes in [0, {self.node_count}), got {lost[0].item()}."
+        with Reading(op, *(tensor.table for tensor in self._csr())).checking():
+            seeds = (
+                random
+                if random_seed is None
+                else random.Random(_checks.seed(op, "random_seed", random_seed))
             )
+            given = _arguments.indices(op, node_ids)
+            nodes = [given.to(self._csr()[1].dtype)]
+            if nodes[0].itemsize < given.itemsize and (lost := given[nodes[0] != given]).numel():
+                raise OutOfRangeError(
+                    f"[{op}] Expected nodes in [0, {self.node_count}), got {lost[0].item()}."
+                )
+            counts = _checks.integers(op, "max_neighbors", max_neighbors)
         edges, row_ptrs, columns = [], [], []
-        for count in _checks.integers(op, "max_neighbors", max_neighbors):
+        for count in counts:
             options: Any = {"random_seed": seeds.getrandbits(64), "need_center_local_output": True}
             offsets, found, centers = (
                 self.unweighted_sample_without_replacement_one_hop(nodes[-1], count, **options)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from hopstore import _checks, _torch_group
 from hopstore.compat import _placement
@@ -12,6 +15,8 @@ from hopstore.compat.pylibwholegraph.torch import comm, utils
 from hopstore.compat.pylibwholegraph.torch.comm import WholeMemoryCommunicator
 
 DEFAULT_MASTER = {"MASTER_ADDR": "localhost", "MASTER_PORT": "12335"}
+
+_kept_store: list[Any] = []
 
 
 def init(
@@ -44,7 +49,9 @@ def init_torch_env_and_create_wm_comm(
 ) -> tuple[WholeMemoryCommunicator, WholeMemoryCommunicator]:
     """Do as `init_torch_env`, and return the global communicator and the node's."""
     op, distributed = "init_torch_env", torch.distributed
-    backend = _select_gpu(_checks.integer(op, "local_rank", local_rank), world_size)
+    backend = _select_gpu(
+        _checks.integer(op, "local_rank", local_rank), _checks.integer(op, "local_size", local_size)
+    )
     if not distributed.is_initialized():
         _check_rank(op, world_rank, world_size)
         os.environ.update(RANK=str(world_rank), WORLD_SIZE=str(world_size))
@@ -77,7 +84,9 @@ def finalize() -> None:
     try:
         comm.reset_communicators()
         wholememory_binding.finalize()
-        _torch_group.destroy_default_group()
+        spans_hosts = world is not None and world.num_hosts > 1
+        with _keeping_store() if spans_hosts else contextlib.nullcontext():
+            _torch_group.destroy_default_group()
         if world is not None and world.is_open:
             # Or a fast rank's next init could join the store that rank 0 is about to close.
             world.core.barrier("finalize")
@@ -86,16 +95,31 @@ def finalize() -> None:
             world.close()
 
 
+@contextlib.contextmanager
+def _keeping_store() -> Iterator[None]:
+    """Leave torch's store open when its groups end, and have the next ones take unused keys.
+
+    Across hosts the last barrier needs that store, so nothing could tell a rank that it has closed.
+    """
+    state: Any = torch.distributed.distributed_c10d
+    if not state.is_initialized():
+        yield
+        return
+    _kept_store[:], count = [state._get_default_store()], state._world.group_count
+    yield
+    state._world.group_count = count
+
+
 def _check_rank(op: str, rank: int, size: int) -> None:
     if not 0 <= _checks.integer(op, "world_rank", rank) < _checks.integer(op, "world_size", size):
         raise ValueError(f"[{op}] Expected 0 <= world_rank < world_size, got {rank} and {size}.")
 
 
-def _select_gpu(local_rank: int, ranks: int) -> str:
+def _select_gpu(local_rank: int, local_size: int) -> str:
     """Return the backend of torch's group. NCCL refuses ranks that share a GPU."""
     if not _placement.has_gpu():
         return "gloo"
     count = torch.cuda.device_count()
     torch.set_num_threads(1)
     torch.cuda.set_device(local_rank % count)
-    return "nccl" if ranks <= count and torch.distributed.is_nccl_available() else "gloo"
+    return "nccl" if local_size <= count and torch.distributed.is_nccl_available() else "gloo"

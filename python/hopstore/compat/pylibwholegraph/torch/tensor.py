@@ -57,7 +57,8 @@ class WholeMemoryTensor:
             raise TypeError(f"[{op}] Expected a hopstore.Table, got a {type(table).__name__}.")
         _enums.dtype_of_name(op, table.dtype)
         ranks = table.core.rank, len(table.partition)
-        if len(table.shape) > 2 or ranks != (live.get_rank(), live.get_size()):
+        is_alike = table.spans_hosts == (live.native.num_hosts > 1)
+        if len(table.shape) > 2 or ranks != (live.get_rank(), live.get_size()) or not is_alike:
             raise ValueError(
                 f"[{op}] Expected a 1-D or 2-D table on the {live.get_size()} ranks of comm, got "
                 f"{table} on {ranks[1]}."
@@ -68,6 +69,7 @@ class WholeMemoryTensor:
             utils.str_to_wmb_wholememory_memory_type(memory_type),
             utils.str_to_wmb_wholememory_location(memory_location),
         )
+        handle.memory.require_reachable(op)
         return cls(PyWholeMemoryTensor(handle, table, owns_handle=True))
 
     @property
@@ -100,7 +102,7 @@ class WholeMemoryTensor:
         return WholeMemoryCommunicator(self._inner.handle.get_communicator())
 
     def gather(self, indice: Any, *, force_dtype: torch.dtype | None = None) -> torch.Tensor:
-        """Return new rows, which are zeros for a negative index. Never collective."""
+        """Return new rows, which are zeros for a negative index. Collective only across hosts."""
         return wholememory_ops.wholememory_gather_forward_functor(self, indice, False, force_dtype)
 
     @raises_out_of_range

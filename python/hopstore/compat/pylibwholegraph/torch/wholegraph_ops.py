@@ -1,15 +1,18 @@
-"""One hop of sampling, with WholeGraph's random numbers. Never collective."""
+"""One hop of sampling, with WholeGraph's random numbers. Collective only across hosts."""
 
 from __future__ import annotations
 
+import functools
 import random
 from typing import Any
 
-from hopstore import _arrays, _checks, _core, _gpu
+from hopstore import _arrays, _checks, _core
+from hopstore.compat._reading import Reading
 from hopstore.compat._torch import torch
 from hopstore.compat.pylibwholegraph._errors import expect, raises_out_of_range
 from hopstore.compat.pylibwholegraph.binding._tensor import require_tensor
 from hopstore.compat.pylibwholegraph.torch import _arguments
+from hopstore.table import Table
 
 
 def unweighted_sample_without_replacement(
@@ -79,19 +82,18 @@ def generate_exponential_distribution_negative_float_cpu(
     return _generate(op, random_seed, sub_sequence, output_random_value_count, torch.float32)
 
 
-def _vector(op: str, name: str, tensor: Any) -> _core.Table:
+def _vector(op: str, name: str, tensor: Any) -> Table:
     table = require_tensor(op, name, tensor).table
     expect(op, len(table.shape) == 1, f"{name} to be 1-D", table.shape)
-    return table.core
+    return table
 
 
 @raises_out_of_range
-@_gpu.retry_when_full
 def _sample(
     op: str,
-    row_ptr: _core.Table,
-    columns: _core.Table,
-    weights: _core.Table | None,
+    row_ptr: Table,
+    columns: Table,
+    weights: Table | None,
     centers: Any,
     *,
     max_count: int,
@@ -99,20 +101,24 @@ def _sample(
     with_centers: bool,
     with_edges: bool,
 ) -> tuple[torch.Tensor, ...]:
-    [nodes], stream = _arguments.to_core(op, centers=_arguments.vector(op, "the centres", centers))
-    found = _core.wholegraph_sample(
-        op,
-        row_ptr=row_ptr,
-        columns=columns,
-        weights=weights,
-        centers=nodes,
-        max_count=_checks.integer(op, "max_sample_count", max_count),
-        seed=_checks.seed(op, "random_seed", seed),
-        with_centers=bool(with_centers),
-        with_edges=bool(with_edges),
-        stream=stream,
-    )
-    return tuple(map(_arrays.to_torch, found))
+    reading = Reading(op, row_ptr, columns, columns if weights is None else weights)
+    with reading.checking():
+        given = _arguments.vector(op, "the centres", centers)
+        [nodes], stream = _arguments.to_core(op, centers=given)
+        sample = functools.partial(
+            _core.wholegraph_sample,
+            op,
+            row_ptr=row_ptr.core,
+            columns=columns.core,
+            weights=None if weights is None else weights.core,
+            centers=nodes,
+            max_count=_checks.integer(op, "max_sample_count", max_count),
+            seed=_checks.seed(op, "random_seed", seed),
+            with_centers=bool(with_centers),
+            with_edges=bool(with_edges),
+            stream=stream,
+        )
+    return tuple(map(_arrays.to_torch, reading.run(sample)))
 
 
 def _generate(op: str, seed: int, subsequence: int, count: int, dtype: torch.dtype) -> torch.Tensor:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from hopstore import _arrays, _core, _gpu
+from hopstore import _arrays, _core
+from hopstore.compat._reading import Reading
 from hopstore.compat._torch import torch
 from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
 from hopstore.compat.pylibwholegraph.binding._tensor import PyWholeMemoryTensor, require_tensor
@@ -13,20 +14,21 @@ from hopstore.compat.pylibwholegraph.torch import _arguments, utils
 
 
 @raises_out_of_range
-@_gpu.retry_when_full
 def wholememory_gather_forward_functor(
     wholememory_tensor: Any,
     indices_tensor: Any,
     requires_grad: bool = False,
     torch_output_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
-    """Return new rows, which are zeros for a negative index. Never collective."""
+    """Return new rows, which are zeros for a negative index. Collective only across hosts."""
     op = "gather"
-    table = require_tensor(op, "the table", wholememory_tensor).table.core
-    wanted = torch_output_dtype
-    dtype = table.dtype if wanted is None else utils.checked_dtype(op, wanted)
-    [ids], stream = _arguments.to_core(op, indices=_arguments.indices(op, indices_tensor))
-    rows: torch.Tensor = _arrays.to_torch(_core.wholegraph_gather(op, table, ids, dtype, stream))
+    table = require_tensor(op, "the table", wholememory_tensor).table
+    reading, wanted = Reading(op, table), torch_output_dtype
+    with reading.checking():
+        dtype = table.dtype if wanted is None else utils.checked_dtype(op, wanted)
+        [ids], stream = _arguments.to_core(op, indices=_arguments.indices(op, indices_tensor))
+    found = reading.run(lambda: _core.wholegraph_gather(op, table.core, ids, dtype, stream))
+    rows: torch.Tensor = _arrays.to_torch(found)
     return rows.requires_grad_() if requires_grad else rows
 
 
