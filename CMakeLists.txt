@@ -69,8 +69,15 @@ add_library(hopstore_objects OBJECT
   src/comm/engines.cpp
   src/comm/failure.cpp
   src/comm/hosts.cpp
+  src/comm/launch.cpp
+  src/comm/library.cpp
   src/comm/link.cpp
   src/comm/mesh.cpp
+  src/comm/mpi_library.cpp
+  src/comm/mpi_transport.cpp
+  src/comm/mpi_world.cpp
+  src/comm/nccl_library.cpp
+  src/comm/nccl_transport.cpp
   src/comm/post.cpp
   src/comm/rendezvous.cpp
   src/comm/socket.cpp
@@ -86,6 +93,7 @@ add_library(hopstore_objects OBJECT
   src/table/remote_cache.cpp
   src/table/remote_gather.cpp
   src/table/routing.cpp
+  src/table/same_files.cpp
   src/table/sharding.cpp
   src/table/spread.cpp
   src/table/table.cpp
@@ -160,7 +168,7 @@ target_compile_features(hopstore PUBLIC cxx_std_20)
 target_include_directories(hopstore
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
-target_link_libraries(hopstore PUBLIC Threads::Threads)
+target_link_libraries(hopstore PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/memory/system.cpp PROPERTIES COMPILE_DEFINITIONS
   "HOPSTORE_VERSION=\"${PROJECT_VERSION}\";HOPSTORE_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 
@@ -180,6 +188,7 @@ if(HOPSTORE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
   add_subdirectory(tests/capi)
+  add_subdirectory(tests/mpi)
   if(TARGET _core_simulated)
     set_target_properties(_core_simulated PROPERTIES EXCLUDE_FROM_ALL OFF)
   endif()

@@ -78,6 +78,7 @@ void bind_comm(nb::module_& module);
 void bind_relay(nb::module_& module);
 void bind_sharding(nb::module_& module);
 void bind_hosts(nb::module_& module);
+void bind_engines(nb::module_& module);
 void bind_ingest(nb::module_& module);
 void bind_wholegraph(nb::module_& module);
 

@@ -61,6 +61,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_loader(module);
   bind_relay(module);
   bind_hosts(module);
+  bind_engines(module);
   bind_sharding(module);
   bind_ingest(module);
   bind_wholegraph(module);

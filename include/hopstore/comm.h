@@ -19,12 +19,18 @@ namespace hopstore {
 /// @throws std::invalid_argument if that is no positive number.
 [[nodiscard]] Seconds default_timeout();
 
-/// All that ranks need to find each other. It holds no resource, so any process may make it.
+/// All that ranks need to find each other: on one host, or on several under mpirun or srun. Any
+/// process may make it.
 struct UniqueId {
   std::array<char, 128> bytes{};
 
   /// One that no other job has.
   [[nodiscard]] static UniqueId create();
+
+  /// The same, but where there are GPUs and NCCL and no such launcher, it spans hosts through NCCL.
+  /// Then it serves once, its maker must live until the ranks have met, and each must have made a
+  /// GPU of its own current. It does not start CUDA.
+  [[nodiscard]] static UniqueId for_hosts();
 
   /// The same one in each process of this user that passes the same `name`.
   [[nodiscard]] static UniqueId named(std::string_view name);
@@ -36,6 +42,32 @@ struct UniqueId {
 /// The same with HOPSTORE_HOST_ID, which divides a machine further. Ranks that have one name count
 /// as one host.
 [[nodiscard]] std::string host_name();
+
+/// Whose variables a process has. `kPmi` is MPICH's mpiexec or `srun --mpi=pmi2`, and `kPmix` is
+/// `srun --mpi=pmix`.
+enum class Launcher : std::uint8_t { kNone, kTorchrun, kOpenMpi, kPmi, kPmix };
+
+struct Launch {
+  Launcher launcher = Launcher::kNone;
+  int rank = 0;
+  int size = 1;
+  bool may_span_hosts = false;
+  std::string job = {};  ///< Tells apart the jobs on a host.
+};
+
+/// What the launcher's variables say.
+/// @throws std::invalid_argument if one is missing or no number.
+[[nodiscard]] Launch find_launch();
+
+struct EngineInfo {
+  std::string name;
+  std::string version;
+  std::string path;
+  std::string absence = {};  ///< Why it cannot be used, or nothing.
+};
+
+/// The libraries of MPI and NCCL that this process would use. It loads them, and starts neither.
+[[nodiscard]] std::vector<EngineInfo> find_engines();
 
 /// What a rank has moved between hosts.
 struct Traffic {
@@ -61,8 +93,18 @@ class Communicator {
   /// One rank.
   Communicator();
 
-  /// Collective. Waits for the others that have `id`.
+  /// Collective. Waits for the others that have `id`. Under mpirun on several hosts they may be any
+  /// of its processes in any order, but all of those must make their first communicator together.
   Communicator(const UniqueId& id, int rank, int size, Seconds timeout = default_timeout());
+
+  /// Collective. The ranks of mpirun, srun or torchrun, or one rank without any. Only on several
+  /// hosts does it use MPI, which it starts, and ends at exit, unless the program has started it.
+  /// @throws Unsupported for torchrun on several hosts.
+  [[nodiscard]] static Communicator launched(Seconds timeout = default_timeout());
+
+  /// Collective. For ranks that are known to be on one host: it uses no engine under any launcher.
+  [[nodiscard]] static Communicator on_this_host(const UniqueId& id, int rank, int size,
+                                                 Seconds timeout = default_timeout());
 
   /// Collective. The ranks of `transport`, which it keeps only if they are on several hosts.
   [[nodiscard]] static Communicator over(std::shared_ptr<Transport> transport,

@@ -3,47 +3,16 @@
 from __future__ import annotations
 
 import datetime
-import itertools
 import os
 import sys
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from hopstore import _checks, _core
 
 _OP = "init"
-
-
-class _Launcher(NamedTuple):
-    """The names of its variables."""
-
-    rank: str
-    size: str
-    local_size: str
-    job: tuple[str, ...]  # Without any of these, a job's ranks are those with one parent.
-
-
 _RESTARTS = "TORCHELASTIC_RESTART_COUNT"
 
-_LAUNCHERS = (
-    _Launcher(
-        "RANK",
-        "WORLD_SIZE",
-        "LOCAL_WORLD_SIZE",
-        ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", _RESTARTS),
-    ),
-    _Launcher(
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_LOCAL_SIZE",
-        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
-    ),
-    _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", ()),
-)
-
-_THIS_HOST = ("", "localhost", "127.0.0.1", "::1")
-
-_calls = itertools.count()
 _stores: dict[int, Any] = {}  # By process, since a forked child inherits it.
 
 
@@ -52,19 +21,16 @@ def connect(timeout: float) -> _core.Communicator:
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         store = distributed.distributed_c10d._get_default_store()
         return _in_store(store, distributed.get_rank(), distributed.get_world_size(), timeout)
-    for launcher in _LAUNCHERS:
-        if launcher.rank in os.environ or launcher.size in os.environ:
-            return _from_variables(launcher, timeout)
-    return _core.Communicator(_core.create_unique_id(), 0, 1, timeout)
+    launch = _core.find_launch()
+    if launch.is_torchrun and launch.may_span_hosts and 0 <= launch.rank < launch.size:
+        return _in_store(_store_of_launcher(timeout), launch.rank, launch.size, timeout)
+    return _core.launched(timeout)
 
 
 def rank_and_size() -> tuple[int, int]:
     """Return what the launcher's variables say, without meeting the other ranks."""
-    for launcher in _LAUNCHERS:
-        if launcher.rank in os.environ or launcher.size in os.environ:
-            size = _number(launcher.size)
-            return _number(launcher.rank) if size != 1 or launcher.rank in os.environ else 0, size
-    return 0, 1
+    launch = _core.find_launch()
+    return launch.rank, launch.size
 
 
 def _number(name: str) -> int:
@@ -75,25 +41,6 @@ def _number(name: str) -> int:
             f"[{_OP}] Expected the launcher to set {name} to an integer, got "
             f"{os.environ.get(name)!r}."
         ) from None
-
-
-def _from_variables(launcher: _Launcher, timeout: float) -> _core.Communicator:
-    rank, size = rank_and_size()
-    if size == 1:
-        return _core.Communicator(_core.create_unique_id(), rank, 1, timeout)
-    if launcher is _LAUNCHERS[0] and 0 <= rank < size and _may_span_hosts(launcher, size):
-        return _in_store(_store_of_launcher(timeout), rank, size, timeout)
-    # Under mpirun on several hosts, the core turns to MPI by itself.
-    job = [os.environ[name] for name in launcher.job if name in os.environ] or os.getppid()
-    return _core.Communicator(_core.named_unique_id(f"{job} {next(_calls)}"), rank, size, timeout)
-
-
-def _may_span_hosts(launcher: _Launcher, size: int) -> bool:
-    if "HOPSTORE_HOST_ID" in os.environ:
-        return True
-    if launcher.local_size in os.environ:
-        return _number(launcher.local_size) != size
-    return os.environ.get("MASTER_ADDR", "") not in _THIS_HOST
 
 
 def _store_of_launcher(timeout: float) -> Any:
@@ -143,7 +90,7 @@ def _in_store(store: Any, rank: int, size: int, timeout: float) -> _core.Communi
             f"{'rank' if len(late) == 1 else 'ranks'} {', '.join(map(str, late))} did not."
         )
     if len({host for _, host in entries}) == 1:
-        return _core.Communicator(bytes.fromhex(entries[0][0].decode()), rank, size, timeout)
+        return _core.meet_on_this_host(entries[0][0].decode(), rank, size, timeout)
     from hopstore import _gloo
 
     return _gloo.connect(store, f"{prefix}/{call}/gloo", rank, size, timeout)

@@ -127,7 +127,7 @@ int fork_get_device_count() {
 
 wholememory_error_code_t wholememory_create_unique_id(wholememory_unique_id_t* unique_id) {
   return guarded(__func__, [&](Op op) {
-    output(op, unique_id) = std::bit_cast<wholememory_unique_id_t>(UniqueId::create());
+    output(op, unique_id) = std::bit_cast<wholememory_unique_id_t>(UniqueId::for_hosts());
   });
 }
 

@@ -1,5 +1,7 @@
 // Each rank listens under a name made of the id and its number, calls the ranks below it and takes
 // the calls of those above. No process serves the others, and nothing is written anywhere.
+#include "comm/rendezvous.h"
+
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,9 +12,11 @@
 #include <cstring>
 #include <fstream>
 #include <list>
+#include <optional>
 #include <stdexcept>
 
 #include "comm/mesh.h"
+#include "comm/ticket.h"
 #include "core/message.h"
 #include "core/portable.h"
 #include "core/random.h"
@@ -21,20 +25,17 @@
 namespace hopstore {
 namespace {
 
-/// What a `UniqueId` holds. The number in `magic` changes with the messages between ranks.
-struct Ticket {
-  std::array<char, 16> magic;
-  std::array<std::uint64_t, 2> job;
-  std::array<char, 96> host;
-};
-static_assert(sizeof(Ticket) == sizeof(UniqueId));
+// The number changes with the messages between ranks.
+constexpr std::array<char, 16> kMagic{"hopstore comm 2"};
 
-constexpr std::array<char, 16> kMagic{"hopstore comm 1"};
+comm::Job hash_of(std::uint64_t seed, std::string_view text) {
+  RandomStream hash(seed);
+  for (const char letter : text) hash = hash.child(static_cast<unsigned char>(letter));
+  return {hash.bits(0), hash.bits(1)};
+}
 
-UniqueId id_of(std::array<std::uint64_t, 2> job) {
-  Ticket ticket{kMagic, job, {}};
-  host_identity().copy(ticket.host.data(), ticket.host.size() - 1);
-  return load<UniqueId>(&ticket);
+UniqueId id_of(comm::Job job) {
+  return comm::Ticket{kMagic, job, {}, hash_of(0, host_identity())}.id();
 }
 
 }  // namespace
@@ -53,18 +54,32 @@ std::string host_name() {
 }
 
 UniqueId UniqueId::create() {
-  std::array<std::uint64_t, 2> job{};
+  comm::Job job{};
   if (getrandom(job.data(), sizeof(job), 0) != sizeof(job)) throw_errno("unique_id", "draw an id");
   return id_of(job);
 }
 
 UniqueId UniqueId::named(std::string_view name) {
-  RandomStream hash(geteuid());
-  for (const char letter : name) hash = hash.child(static_cast<unsigned char>(letter));
-  return id_of({hash.bits(0), hash.bits(1)});
+  return id_of(hash_of(geteuid(), name));
 }
 
 namespace comm {
+
+Ticket Ticket::of(std::string_view op, const UniqueId& id) {
+  const auto ticket = load<Ticket>(&id);
+  if (ticket.magic == kMagic) return ticket;
+  throw std::invalid_argument(
+      message(op, "Expected a unique id that this release of hopstore made, got 128 other bytes."));
+}
+
+UniqueId Ticket::id() const {
+  return load<UniqueId>(this);
+}
+
+bool Ticket::is_from_this_host() const {
+  return host == hash_of(0, host_identity());
+}
+
 namespace {
 
 struct Greeting {
@@ -75,16 +90,13 @@ struct Greeting {
 class Rendezvous {
  public:
   Rendezvous(std::string_view op, const UniqueId& id, Greeting self)
-      : op_(op), ticket_(load<Ticket>(&id)), self_(self), mesh_(self.size) {
-    if (ticket_.magic != kMagic) {
-      throw std::invalid_argument(message(
-          op, "Expected a unique id that this release of hopstore made, got 128 other bytes."));
-    }
-    if (ticket_.host != load<Ticket>(id_of({}).bytes.data()).host) {
-      throw Unsupported(message(op,
-                                "Expected a unique id from this host and network namespace, got ",
-                                "one from another. Start ranks on several hosts with mpirun, or ",
-                                "in Python with torchrun and hopstore.init."));
+      : op_(op), ticket_(Ticket::of(op, id)), self_(self), mesh_(self.size) {
+    if (!ticket_.is_from_this_host()) {
+      throw Unsupported(message(
+          op, "Expected a unique id from this host and network namespace, got one that serves one ",
+          "host from another. Start ranks on several hosts with mpirun, or in Python with "
+          "torchrun ",
+          "and hopstore.init. The C API's id also spans hosts if its maker has a GPU and NCCL."));
     }
     listener_ = Socket::listen(op, name_of(self.rank));
     if (!listener_) {
@@ -93,9 +105,11 @@ class Rendezvous {
     }
   }
 
-  Mesh run(const Deadline& deadline) && {
+  /// Returns none if `gives_up` says so.
+  std::optional<Mesh> run(const Deadline& deadline, const std::function<bool()>& gives_up) && {
     try {
       for (Seconds pause(0.001); !is_complete(); pause = std::min(2 * pause, Seconds(0.05))) {
+        if (gives_up()) return std::nullopt;
         require_present(op_, mesh_);
         std::vector<pollfd> waits{{listener_.get(), POLLIN, 0}};
         for (const Link& link : callers_) waits.push_back({link.socket().get(), POLLIN, 0});
@@ -169,7 +183,18 @@ class Rendezvous {
 
 Mesh rendezvous(std::string_view op, const UniqueId& id, int rank, int size,
                 const Deadline& deadline) {
-  return Rendezvous(op, id, {rank, size}).run(deadline);
+  return Rendezvous(op, id, {rank, size}).run(deadline, [] { return false; }).value_or(Mesh());
+}
+
+bool are_all_here(std::string_view op, const UniqueId& id, int rank, int size,
+                  const Deadline& deadline, const std::function<bool()>& has_met_elsewhere) {
+  const Job job = Ticket::of(op, id).job;
+  const UniqueId probe = id_of(hash_of(job[0] ^ job[1], host_name()));
+  std::optional<Mesh> mesh = Rendezvous(op, probe, {rank, size}).run(deadline, has_met_elsewhere);
+  if (!mesh) return false;
+  // None may leave before all have seen the others.
+  static_cast<void>(exchange(op, *mesh, std::vector(size, Letter{.op = op}), deadline));
+  return true;
 }
 
 }  // namespace comm

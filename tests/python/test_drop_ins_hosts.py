@@ -168,7 +168,7 @@ def _samples(world, location):
     assert _samples_of(graph, centers, rank) == wanted
 
 
-def _script(comm, folder):
+def _script(comm, folder, device):
     local = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
     world, _ = wg.init_torch_env_and_create_wm_comm(comm.rank, comm.size, *local)
     _communicators(world)
@@ -178,7 +178,7 @@ def _script(comm, folder):
     _files(world, "cuda", folder)
     _samples(world, "cuda")
     wg.finalize()
-    if "MASTER_PORT" in os.environ:  # Without namespaces the hosts have no address.
+    if device == "cpu" and "MASTER_PORT" in os.environ:  # Only namespaces have an address.
         world, _ = wg.init_torch_env_and_create_wm_comm(comm.rank, comm.size, *local)
         assert_equal(rows_of(holding(world, X, "distributed")), X)
         wg.finalize()
@@ -199,7 +199,8 @@ def test_a_wholegraph_script_gives_what_one_process_does(hosts, device, tmp_path
         X[3:].tofile(copies / "b.bin")
         np.save(copies / "x.npy", X.astype(np.float64))
         pq.write_table(pa.table(dict(zip("abcd", X.T, strict=True))), copies / "x.parquet")
-    run_hosts(hosts, _script, tmp_path, env=hiding_gpus(device))
+    has_group = device != "cpu"  # Or it would be NCCL's, and these hosts share a GPU.
+    run_hosts(hosts, _script, tmp_path, device, group=has_group, env=hiding_gpus(device))
 
 
 def _launches(_):

@@ -32,7 +32,7 @@ foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
     target_include_directories(hopstore_simulated SYSTEM PRIVATE ${folder}/cccl)
   endif()
 endforeach()
-target_link_libraries(hopstore_simulated PUBLIC Threads::Threads)
+target_link_libraries(hopstore_simulated PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 set_target_properties(hopstore_simulated PROPERTIES
   UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_MODE GROUP)
@@ -73,4 +73,18 @@ if(TARGET _core)
     ${libraries} $<LINK_LIBRARY:WHOLE_ARCHIVE,hopstore_simulated>)
   target_link_options(_core_simulated PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+  # And beside it simulated/libmock_nccl.so.
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(NCCL_INCLUDE_DIR)
+    add_library(mock_nccl MODULE mock_nccl.cpp)
+    hopstore_warnings(mock_nccl)
+    target_compile_options(mock_nccl PRIVATE -O0)
+    target_include_directories(mock_nccl PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(mock_nccl SYSTEM PRIVATE
+      ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+    set_target_properties(mock_nccl PROPERTIES
+      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulated)
+    add_dependencies(_core_simulated mock_nccl)
+  endif()
 endif()

@@ -132,6 +132,13 @@ int simulator_fill(int device, void* stream, void* data, int value, std::int64_t
   });
 }
 
+int simulator_write(int device, void* stream, void* data, const void* from, std::int64_t bytes) {
+  return on_stream(device, stream, [&](Machine& state, const StreamPtr& found) {
+    const std::string copy(static_cast<const char*>(from), bytes);
+    state.scheduler.push(found, {{}, 1U << device, [=] { std::memcpy(data, copy.data(), bytes); }});
+  });
+}
+
 int simulator_declare(void* data, std::int64_t bytes, int where) {
   if (where != kSimulatorPinned && !is_device(where)) return cudaErrorInvalidDevice;
   return locked([&](Machine& state) {

@@ -1,5 +1,6 @@
 // The runtime's calls about devices and errors.
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "machine.h"
@@ -89,6 +90,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return call_on(device, [&](Machine& state) {
     *properties = {};
     std::snprintf(properties->name, sizeof(properties->name), "Simulated GPU");
+    const char* machine = std::getenv("HOPSTORE_SIMULATOR_MACHINE");
+    std::snprintf(properties->uuid.bytes, sizeof(properties->uuid.bytes), "%d %s", device,
+                  machine == nullptr ? "" : machine);
     properties->major = 9;
     properties->totalGlobalMem = state.capacity;
     return cudaSuccess;

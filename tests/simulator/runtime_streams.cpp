@@ -96,6 +96,15 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   });
 }
 
+// Each query runs one step.
+cudaError_t cudaStreamQuery(cudaStream_t handle) {
+  return call_on(handle, [](Machine& state, const StreamPtr& stream) {
+    if (stream->steps.empty()) return cudaSuccess;
+    state.scheduler.reach({stream, stream->done + 1});
+    return cudaErrorNotReady;
+  });
+}
+
 cudaError_t cudaDeviceSynchronize() {
   return call([](Machine& state) {
     ++state.totals.syncs;

@@ -10,6 +10,7 @@
 //   HOPSTORE_SIMULATOR_ORDER    As for `simulator_set_order`. The default is "shuffled".
 //   HOPSTORE_SIMULATOR_FAILURE  no_driver, old_driver, no_device, no_pools, no_host_pointers,
 //                               no_sharing or no_peers.
+//   HOPSTORE_SIMULATOR_MACHINE  A short name. Processes that differ in it have different GPUs.
 //
 // The controls are thread-safe, plain C for the sake of ctypes, and do not start CUDA. Those that
 // return an `int` status give 0 or a `cudaError_t`. A stream is named by its device and its handle,
@@ -57,6 +58,9 @@ int simulator_wait_stream(int device, void* stream, int other_device, void* othe
 
 /// Queues setting each byte of a range, which may be any memory.
 int simulator_fill(int device, void* stream, void* data, int value, std::int64_t bytes);
+
+/// Queues writing the bytes that `from` holds now.
+int simulator_write(int device, void* stream, void* data, const void* from, std::int64_t bytes);
 
 /// What an address is, unless it is a device's and so has that ordinal.
 inline constexpr int kSimulatorPinned = -1;

@@ -1,7 +1,10 @@
 """`hopstore doctor`: what this build and this machine offer."""
 
+import contextlib
+import ctypes
 import json
 import platform
+import sysconfig
 from importlib import metadata
 from typing import Any
 
@@ -28,7 +31,7 @@ def doctor(as_json: AsJson = False) -> None:
         "available_bytes": system.available_bytes,
         "huge_pages": {"private": system.private_huge_pages, "shared": system.shared_huge_pages},
         "gpu": _gpu_facts(),
-        "engines": [],
+        "engines": _engine_facts(),
         "packages": {name: _version(name) for name in _PACKAGES},
     }
     typer.echo(json.dumps(facts, indent=2) if as_json else _text(facts))
@@ -56,6 +59,23 @@ def _gpu_text(facts: dict[str, Any]) -> str:
     return f"{built}{devices or facts['absent_because']}"
 
 
+def _engine_facts() -> dict[str, Any]:
+    with contextlib.suppress(OSError):  # The one that a script has once it imports torch.
+        ctypes.CDLL(f"{sysconfig.get_path('platlib')}/nvidia/nccl/lib/libnccl.so.2")
+    return {
+        engine.name: {
+            "version": engine.version or None,
+            "path": engine.path or None,
+            "absent_because": engine.absence or None,
+        }
+        for engine in _core.find_engines()
+    }
+
+
+def _engine_text(facts: dict[str, str]) -> str:
+    return facts["absent_because"] or f"{facts['version']}, {facts['path']}"
+
+
 def _version(package: str) -> str | None:
     try:
         return metadata.version(package)
@@ -75,7 +95,7 @@ def _text(facts: dict[str, Any]) -> str:
         "memory": f"{facts['available_bytes'] / 2**30:.1f} GiB free",
         "huge pages": f"batches: {batches}; tables and graphs: {tables}",
         "GPU": _gpu_text(facts["gpu"]),
-        "engines": "none: this release runs on one host",
+        **{name.upper(): _engine_text(engine) for name, engine in facts["engines"].items()},
         **{name: version or "not installed" for name, version in facts["packages"].items()},
     }
     return "\n".join(f"{name:<17}{value}" for name, value in lines.items())

@@ -127,15 +127,19 @@ def _setting(args: Namespace, option: str, default: str | None) -> str:
 
 
 def _number(args: Namespace, option: str, default: str | None = None) -> int:
-    if not (text := _setting(args, option, default)).isdecimal():
-        raise ValueError(f"[{_OP}] Expected {option} to be 0 or more, got {text!r}.")
+    return _parsed(option, _setting(args, option, default))
+
+
+def _parsed(name: str, text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"[{_OP}] Expected {name} to be 0 or more, got {text!r}.")
     return int(text)
 
 
 def _place_on_host() -> tuple[int, int] | None:
     for rank, size in _LOCAL_PLACES:
         if rank in os.environ and size in os.environ:
-            return _launch._number(rank), _launch._number(size)
+            return _parsed(rank, os.environ[rank]), _parsed(size, os.environ[size])
     return None
 
 

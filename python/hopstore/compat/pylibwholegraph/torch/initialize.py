@@ -122,4 +122,5 @@ def _select_gpu(local_rank: int, local_size: int) -> str:
     count = torch.cuda.device_count()
     torch.set_num_threads(1)
     torch.cuda.set_device(local_rank % count)
-    return "nccl" if local_size <= count and torch.distributed.is_nccl_available() else "gloo"
+    is_shared = local_size > count or "HOPSTORE_HOST_ID" in os.environ  # Its hosts are one machine.
+    return "nccl" if not is_shared and torch.distributed.is_nccl_available() else "gloo"
