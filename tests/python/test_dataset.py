@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import pickle
 import subprocess
 import sys
 import zlib
@@ -187,6 +188,22 @@ def test_setting_a_copys_parts_leaves_the_dataset_as_it_was(path):
     assert dataset.graph is graph and dataset.x is x and other.y is dataset.y
 
 
+@pytest.mark.parametrize("change", ["assign", "replace", "add", "remove"])
+def test_a_changed_split_goes_with_the_dataset(path, change):
+    write_random(path)
+    ds, rows = hs.open(path), np.array([3, 1])
+    if change == "assign":
+        ds.split = {"train": rows, "val": rows[:1], "test": rows[1:]}
+    elif change == "remove":
+        del ds.split["test"]
+    else:
+        ds.split["train" if change == "replace" else "calibration"] = rows
+
+    twin = pickle.loads(pickle.dumps(ds))
+    for other in (twin, pickle.loads(pickle.dumps(twin)), copy.deepcopy(ds), copy.copy(ds)):
+        np.testing.assert_equal(other.split, ds.split)
+
+
 def test_comm_must_be_a_communicator():
     with pytest.raises(TypeError, match=r"\[open\] Expected comm to come from hopstore.init"):
         hs.open(FORMAT_V1, comm=object())
@@ -209,7 +226,7 @@ def _read_in_child(connection):
 def test_a_child_gets_the_open_dataset_even_after_it_was_replaced(path, method):
     given = write_random(path, num_nodes=20_000)
     ds = hs.open(path)
-    assert len(ds.ids) == 20_000  # Now cached, and still not to be sent.
+    assert len(ds.ids) == 20_000 and ds.split  # Now cached, and still not to be sent.
     write_random(path, seed=1)
     context = multiprocessing.get_context(method)
     ours, theirs = context.Pipe()

@@ -55,6 +55,10 @@ class NodeSet:
     @cached_property
     def split(self) -> dict[str, NDArray[np.int64]]:
         """The rows of "train", "val" and "test"; an empty dict if there is no split."""
+        return dict(self._stored_split)
+
+    @cached_property
+    def _stored_split(self) -> dict[str, NDArray[np.int64]]:
         stored = {name: self._tables[name].whole() for name in SPLITS if name in self._tables}
         if not stored:
             return {}
@@ -87,7 +91,10 @@ class NodeSet:
 
     def __getstate__(self) -> dict[str, Any]:
         # Cached arrays would travel by value; the child derives its own from the mapped files.
-        return {key: value for key, value in vars(self).items() if key not in ("split", "_index")}
+        derived = {"_stored_split", "_index"}
+        if _same_items(self.split, self._stored_split):
+            derived.add("split")
+        return {key: value for key, value in vars(self).items() if key not in derived}
 
     def _contents(self, time: str = "time") -> list[str]:
         parts = _shapes({"x": self.x, "y": self.y, time: self.time})
@@ -161,6 +168,15 @@ class EdgeSet:
     def __repr__(self) -> str:
         parts = [repr(self.type), f"num_edges={self.num_edges}", *self._contents()]
         return f"EdgeSet({', '.join(parts)})"
+
+
+def _same_items(given: object, stored: dict[str, Any]) -> bool:
+    """Whether `given` is a dict of the very objects that `stored` has."""
+    return (
+        isinstance(given, dict)
+        and given.keys() == stored.keys()
+        and all(given[name] is value for name, value in stored.items())
+    )
 
 
 def _placed(values: Table, edge_ids: Table) -> Table:
