@@ -1,5 +1,7 @@
 # The suite takes longer to compile than to run, so it is one file, not optimised, for all backends.
-set(suite main.cpp memory_test.cpp ops_test.cpp ranks_test.cpp support.cpp)
+set(suite
+  main.cpp descriptions_test.cpp files_test.cpp memory_test.cpp ops_test.cpp pointers_test.cpp
+  ranks_test.cpp support.cpp)
 
 function(hopstore_capi_test_options target)
   hopstore_warnings(${target})

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace test {
@@ -55,6 +56,12 @@ Description describe(wholememory_dtype_t dtype, const Ints& shape, int64_t strid
       {shape[0], shape.back()}, {1, 1}, offset, static_cast<int>(shape.size()), dtype};
   if (shape.size() == 2) description.strides[0] = stride > 0 ? stride : shape[1];
   return description;
+}
+
+bool same_layout(const Description& a, const Description& b) {
+  return a.dim == b.dim && a.dtype == b.dtype && a.storage_offset == b.storage_offset &&
+         std::equal(a.sizes, a.sizes + a.dim, b.sizes) &&
+         std::equal(a.strides, a.strides + a.dim, b.strides);
 }
 
 void write(void* to, wholememory_dtype_t dtype, const Ints& values) {

@@ -108,6 +108,8 @@ void for_each_memory(const Body& body) {
 Description describe(wholememory_dtype_t dtype, const Ints& shape, int64_t stride = 0,
                      int64_t offset = 0);
 
+bool same_layout(const Description& a, const Description& b);
+
 /// Integers to and from elements in any kind of memory. Floats of 16 bits hold 0 to 255 here.
 void write(void* to, wholememory_dtype_t dtype, const Ints& values);
 Ints read(const void* from, wholememory_dtype_t dtype, size_t count);
