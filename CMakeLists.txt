@@ -52,6 +52,7 @@ add_library(hopstore_objects OBJECT
   src/memory/shared_file.cpp
   src/memory/shared_gpu.cpp
   src/memory/system.cpp
+  src/kernels/cpu/aggregate.cpp
   src/kernels/cpu/bitmap_index.cpp
   src/kernels/cpu/convert_run.cpp
   src/kernels/cpu/hash_index.cpp
@@ -61,6 +62,7 @@ add_library(hopstore_objects OBJECT
   src/kernels/cpu/row_copier.cpp
   src/kernels/cpu/subgraph.cpp
   src/kernels/cpu/tree_index.cpp
+  src/kernels/cpu/update.cpp
   src/disk/disk_rows.cpp
   src/disk/file_reader.cpp
   src/disk/read_queue.cpp
@@ -82,6 +84,7 @@ add_library(hopstore_objects OBJECT
   src/comm/rendezvous.cpp
   src/comm/socket.cpp
   src/table/access.cpp
+  src/table/aggregate.cpp
   src/table/checked_access.cpp
   src/table/files.cpp
   src/table/gpu_ids.cpp
@@ -90,6 +93,7 @@ add_library(hopstore_objects OBJECT
   src/table/peers.cpp
   src/table/placement.cpp
   src/table/remote_access.cpp
+  src/table/remote_aggregate.cpp
   src/table/remote_cache.cpp
   src/table/remote_gather.cpp
   src/table/routing.cpp
@@ -122,6 +126,8 @@ add_library(hopstore_objects OBJECT
   src/sample/question.cpp
   src/sample/sample.cpp
   src/sample/sampler.cpp
+  src/embedding/first_values.cpp
+  src/embedding/step.cpp
   src/loader/batch.cpp
   src/loader/cpu_draft.cpp
   src/loader/gpu_draft.cpp
@@ -134,6 +140,8 @@ add_library(hopstore_objects OBJECT
   src/ingest/plain_text.cpp
   src/ingest/scratch_file.cpp
   src/ingest/spill.cpp
+  src/wholegraph/embedding.cpp
+  src/wholegraph/embedding_cache.cpp
   src/wholegraph/files.cpp
   src/wholegraph/memory.cpp
   src/wholegraph/remote_picks.cpp
@@ -157,8 +165,11 @@ hopstore_group(memory "memory/|disk/")
 hopstore_group(table "table/")
 hopstore_group(graph "graph/[g-z]|wholegraph/")
 hopstore_group(sample "sample/[abd-z]")
-hopstore_group(loader "loader/")
+hopstore_group(loader "loader/|embedding/")
 hopstore_group(ingest "ingest/")
+
+# Or a square root is not vectorised.
+set_source_files_properties(src/kernels/cpu/update.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 
 add_library(hopstore $<TARGET_OBJECTS:hopstore_objects>)
 add_library(hopstore::hopstore ALIAS hopstore)

@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "core/message.h"
+#include "hopstore/buffer_pool.h"
 #include "hopstore/error.h"
 #include "table/gpu_ids.h"
 #include "table/ids.h"
@@ -167,6 +168,12 @@ void bind_array(nb::module_& module) {
     for (int i = 0; i < kNumDTypes; ++i) names[i] = name_of(static_cast<DType>(i));
     return names;
   });
+  module.def(
+      "allocate",
+      [](std::string_view op, const Shape& shape, std::string_view dtype) {
+        return allocate(op, shape, parse_dtype(op, dtype));
+      },
+      "op"_a, "shape"_a, "dtype"_a, WithoutGil());
   module.def(
       "checked_ids",
       [](std::string_view op, std::string_view name, const Array& ids, std::int64_t limit,

@@ -81,5 +81,6 @@ void bind_hosts(nb::module_& module);
 void bind_engines(nb::module_& module);
 void bind_ingest(nb::module_& module);
 void bind_wholegraph(nb::module_& module);
+void bind_embedding(nb::module_& module);
 
 }  // namespace hopstore::bindings

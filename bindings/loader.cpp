@@ -13,12 +13,13 @@ void bind_loader(nb::module_& module) {
       .def_ro("sample", &Batch::sample)
       .def_ro("node_rows", &Batch::node_rows, nb::rv_policy::copy)
       .def_ro("edge_rows", &Batch::edge_rows, nb::rv_policy::copy)
+      .def_ro("means", &Batch::means, nb::rv_policy::copy)
       .def_ro("sample_seconds", &Batch::sample_seconds)
       .def_ro("gather_seconds", &Batch::gather_seconds)
       .def_ro("copy_seconds", &Batch::copy_seconds);
 
   nb::class_<TypedTable>(module, "TypedTable")
-      .def(nb::init<Table, std::size_t>(), "table"_a, "type"_a = 0);
+      .def(nb::init<Table, std::size_t, bool>(), "table"_a, "type"_a = 0, "is_fused"_a = false);
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def(
@@ -27,8 +28,11 @@ void bind_loader(nb::module_& module) {
              std::vector<TypedTable> edge_tables, std::string_view index_dtype, int gpu,
              int threads, int depth, std::vector<std::vector<int>> cores) {
             // The last reference to a table may need the GIL, so a failure must not drop it.
-            const BatchSpec spec{sampler, std::move(node_tables), std::move(edge_tables),
-                                 parse_dtype("loader", index_dtype), {gpu}};
+            const BatchSpec spec{sampler,
+                                 std::move(node_tables),
+                                 std::move(edge_tables),
+                                 parse_dtype("loader", index_dtype),
+                                 {gpu}};
             const Unlocked unlocked;
             new (self) Pipeline(spec, {threads, depth, std::move(cores)});
           },

@@ -65,4 +65,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_sharding(module);
   bind_ingest(module);
   bind_wholegraph(module);
+  bind_embedding(module);
 }

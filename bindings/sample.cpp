@@ -120,6 +120,7 @@ void bind_sample(nb::module_& module) {
           "op"_a, "num_nodes"_a, "edge_types"_a, nb::kw_only(), "num_hops"_a, "replace"_a,
           "weighted"_a, "disjoint"_a, "last"_a, "induced"_a, "mirrors"_a, "seed_type"_a,
           "links"_a.none(), "stream"_a, WithoutGil())
+      .def_prop_ro("keeps_hops", &SamplerInternals::keeps_hops)
       .def_prop_ro("spans_hosts",
                    [](const Sampler& self) { return SamplerInternals::hosts_of(self).has_value(); })
       .def(

@@ -34,6 +34,7 @@ void bind_files(nb::module_& module) {
 void bind_sharding(nb::module_& module) {
   bind_files(module);
   module.def("even_partition", &even_partition, "rows"_a, "ranks"_a);
+  module.def("note_own_writes", &note_own_writes, "op"_a, "table"_a, "stream"_a, WithoutGil());
 
   // These three are for use inside `Communicator.together`.
   module.def(

@@ -41,6 +41,10 @@ Table pin_rows(std::string_view op, const Array& rows) {
 }  // namespace
 
 void bind_table(nb::module_& module) {
+  nb::enum_<Reduce>(module, "Reduce")
+      .value("sum", Reduce::kSum)
+      .value("mean", Reduce::kMean)
+      .value("max", Reduce::kMax);
   nb::class_<Table>(module, "Table")
       .def_static(
           "zeros",
@@ -166,6 +170,13 @@ void bind_table(nb::module_& module) {
             return self.gather(ids, dtype ? parse_dtype("gather", *dtype) : self.dtype(), stream);
           },
           "ids"_a, "dtype"_a.none(), "stream"_a, WithoutGil())
+      .def(
+          "aggregate",
+          [](const Table& self, const Array& ids, const Array& offsets, Reduce reduce,
+             const std::optional<Array>& weights, const Stream& stream) {
+            return self.aggregate(ids, offsets, {reduce, weights}, stream);
+          },
+          "ids"_a, "offsets"_a, "reduce"_a, "weights"_a.none(), "stream"_a, WithoutGil())
       .def(
           "gather_into",
           [](const Table& self, const Array& ids, const Array& out, const Stream& stream) {

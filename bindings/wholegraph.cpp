@@ -67,8 +67,6 @@ void bind_memory(nb::module_& module) {
         require_same_files(op, comm, files);
       },
       "op"_a, "comm"_a, "files"_a, WithoutGil());
-  module.def("wholegraph_note_own_writes", &wg::note_own_writes, "op"_a, "table"_a, "stream"_a,
-             WithoutGil());
   module.def(
       "wholegraph_gather",
       [](std::string_view op, const Table& table, const Array& ids, std::string_view dtype,

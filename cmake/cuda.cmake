@@ -33,7 +33,8 @@ endif()
 message(STATUS "hopstore's CUDA backend: ${HOPSTORE_CUDA_BUILT}")
 
 # These are also plain C++, in which form the stub and the simulator build them.
-set(HOPSTORE_KERNEL_SOURCES csc.cu hop.cu ids.cu move_rows.cu relabel.cu subgraph.cu)
+set(HOPSTORE_KERNEL_SOURCES
+  aggregate.cu csc.cu hop.cu ids.cu move_rows.cu relabel.cu subgraph.cu update.cu)
 list(TRANSFORM HOPSTORE_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/kernels/cuda/)
 set(HOPSTORE_RUNTIME_SOURCES gpu_mosaic.cpp gpu_query.cpp gpu_runtime.cpp)
 list(TRANSFORM HOPSTORE_RUNTIME_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/memory/)

@@ -1,7 +1,8 @@
 # libwholegraph.so: WholeGraph's C API, with all that it needs of hopstore inside.
 
 # All that is the same with CUDA, without it, and on the tests' simulator.
-set(WHOLEGRAPH_SOURCES communicator.cpp descriptions.cpp env.cpp memory.cpp ops.cpp tensor.cpp)
+set(WHOLEGRAPH_SOURCES
+  communicator.cpp descriptions.cpp embedding.cpp env.cpp memory.cpp ops.cpp tensor.cpp)
 list(TRANSFORM WHOLEGRAPH_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/capi/)
 add_library(wholegraph_objects OBJECT ${WHOLEGRAPH_SOURCES})
 hopstore_warnings(wholegraph_objects)

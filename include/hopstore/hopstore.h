@@ -7,6 +7,7 @@
 #include "hopstore/device.h"
 #include "hopstore/disk.h"
 #include "hopstore/dtype.h"
+#include "hopstore/embedding.h"
 #include "hopstore/error.h"
 #include "hopstore/files.h"
 #include "hopstore/graph.h"
@@ -22,3 +23,4 @@
 #include "hopstore/threads.h"
 #include "hopstore/transport.h"
 #include "hopstore/wholegraph.h"
+#include "hopstore/wholegraph_embedding.h"

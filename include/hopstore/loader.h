@@ -18,6 +18,9 @@ namespace hopstore {
 struct TypedTable {
   Table table;
   std::size_t type = 0;
+  /// For one node table of a type: a batch then has only the rows of the nodes that it expands, and
+  /// for each edge type that comes from this type, the means of its sampled sources' rows.
+  bool is_fused = false;
 };
 
 /// What a batch is made of.
@@ -35,6 +38,9 @@ struct Batch {
   TypedSample sample;
   std::vector<Array> node_rows;  ///< Of each node table, the rows of its type's sampled nodes.
   std::vector<Array> edge_rows;  ///< Likewise.
+  /// For each fused table and each edge type that comes from its type, in that order: a row of
+  /// `aggregate_dtype` for each destination that was expanded.
+  std::vector<Array> means;
   double sample_seconds = 0;
   double gather_seconds = 0;
   double copy_seconds = 0;  ///< Between the host and a GPU.

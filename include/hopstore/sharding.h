@@ -57,4 +57,8 @@ struct ShardOptions {
 [[nodiscard]] Graph join_edges(const Communicator& comm, const EdgeList& edges,
                                const ShardOptions& options = {}, const Stream& stream = {});
 
+/// For all ranks to call once they have written through `local()`. It changes the `version()`, and
+/// across hosts it is collective and updates the copies in a cache.
+void note_own_writes(std::string_view op, const Table& table, const Stream& stream = {});
+
 }  // namespace hopstore

@@ -29,6 +29,18 @@ struct AccessOptions {
   bool wrap_integers = false;  ///< A scatter converts as a gather does, and refuses no value.
 };
 
+enum class Reduce : std::uint8_t { kSum, kMean, kMax };
+
+struct AggregateOptions {
+  Reduce reduce = Reduce::kMean;
+  /// [ids] Each multiplies its row first. A mean still divides by the number of rows.
+  std::optional<ArrayView> weights = std::nullopt;
+};
+
+/// The dtype that `Table::aggregate` computes in and returns: float32 if that holds every value of
+/// `dtype`, and else float64.
+[[nodiscard]] DType aggregate_dtype(DType dtype);
+
 /// Rows of one shape and dtype, addressed by id. A `Table` is a handle: copies share the rows.
 ///
 /// All calls are thread-safe. A row that is gathered while it is being scattered may be torn.
@@ -169,6 +181,14 @@ class Table {
   /// get, and others refuse a value that they cannot hold. If the call throws, nothing is written.
   void scatter(const ArrayView& ids, const ArrayView& rows, const Stream& stream = {},
                const AccessOptions& options = {}) const;
+
+  /// One row for each segment `ids[offsets[i]:offsets[i + 1]]`, on the device of `ids`. An empty
+  /// one gives zeros. Rows are added in their order, so every backend gives the same bits, unless
+  /// the table is across hosts: there the owners reduce their own.
+  /// @throws std::invalid_argument unless the offsets rise from 0 to the number of ids.
+  [[nodiscard]] Array aggregate(const ArrayView& ids, const ArrayView& offsets,
+                                const AggregateOptions& options = {},
+                                const Stream& stream = {}) const;
 
  private:
   friend struct TableInternals;

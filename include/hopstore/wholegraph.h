@@ -76,10 +76,6 @@ void gather(std::string_view op, const Table& table, const ArrayView& ids, const
 void scatter(std::string_view op, const Memory& memory, const Table& table, const ArrayView& ids,
              const ArrayView& rows, const Stream& stream = {});
 
-/// For all ranks to call once they have written through `local()`. It changes the `version()`, and
-/// across hosts it is collective and updates the copies in a cache.
-void note_own_writes(std::string_view op, const Table& table, const Stream& stream = {});
-
 /// Collective. Fills a table that is sharded over `comm` from raw files, which may have fewer rows.
 /// With `round_robin`, blocks of that many rows are dealt to the ranks in turn. Nothing is written
 /// unless all ranks find the files sound.

@@ -11,8 +11,9 @@
 WHOLEMEMORY_BEGIN_C
 
 /// Sets row `i` of the output to row `indices[i]` of a 1-D or 2-D table, unless that is negative.
-/// Indices are INT or INT64. Floats convert to floats and integers to integers. Never collective.
-/// A positive `gather_sms` caps a kernel's thread blocks. `p_env_fns` is not used.
+/// Indices are INT or INT64. Floats convert to floats and integers to integers. It is collective
+/// only across hosts. A positive `gather_sms` caps a kernel's thread blocks. `p_env_fns` is not
+/// used.
 wholememory_error_code_t wholememory_gather(wholememory_tensor_t wholememory_tensor,
                                             wholememory_tensor_t indices_tensor,
                                             wholememory_tensor_t output_tensor,

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -27,6 +28,14 @@ def integers(op: str, name: str, values: Any) -> list[int]:
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise TypeError(f"[{op}] Expected {name} to be a list of integers, got {values!r}.")
     return [integer(op, f"each of {name}", value) for value in values]
+
+
+def real(op: str, name: str, value: Any) -> float:
+    """Take any number, also as an array of one."""
+    if not isinstance(value, str | bytes):
+        with suppress(TypeError, ValueError, RuntimeError, OverflowError):
+            return float(value)
+    raise TypeError(f"[{op}] Expected {name} to be a number, got {value!r}.")
 
 
 def seed(op: str, name: str, value: Any) -> int:

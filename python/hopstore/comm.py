@@ -200,6 +200,13 @@ def require_comm(op: str, comm: Any) -> Communicator:
     return comm
 
 
+def comm_or_alone(op: str, comm: Any) -> Communicator:
+    """Return `comm`, or for None a new one of this process alone."""
+    if comm is None:
+        return Communicator(_core.create_unique_id(), 0, 1)
+    return require_comm(op, comm)
+
+
 def allocating(op: str, comm: Communicator | None, step: Callable[[], _Result]) -> _Result:
     """Run a step that makes tables, on all ranks together if there is `comm`.
 

@@ -369,6 +369,21 @@ class Table:
         return out
 
     @_gpu.retry_when_full
+    def aggregate(
+        self, ids: ArrayLike, offsets: ArrayLike, reduce: str = "mean", weights: ArrayLike = None
+    ) -> ArrayLike:
+        """Return the "sum", "mean" or "max" of the rows of each `ids[offsets[i]:offsets[i + 1]]`.
+
+        An empty segment gives zeros. `weights` has a factor for each id; a mean still divides by
+        the number of rows. The result is of the kind and on the device of `ids`, and is float32, or
+        float64 if that cannot hold the table's values.
+        """
+        with self._checking("aggregate"):
+            stream = self._stream_for(ids, offsets, weights)
+            arguments = _segments(ids, offsets, reduce, weights, stream)
+        return _arrays.converter_like(ids, stream)(self.core.aggregate(*arguments, stream))
+
+    @_gpu.retry_when_full
     def scatter(self, ids: ArrayLike, rows: ArrayLike) -> None:
         """Set row `ids[i]` to `rows[i]`. Of repeated ids the last wins.
 
@@ -384,6 +399,9 @@ class Table:
             arrays = listed, _arrays.to_core(op, "rows", rows, stream)
         with self._in_place():
             self.core.scatter(*arrays, stream)
+        self._note_scatter()
+
+    def _note_scatter(self) -> None:
         _arrays.note_write(self._lender)
         for reference in _watches.valuerefs():
             if (watch := reference()) is not None and watch.table.core.overlaps(self.core):
@@ -515,6 +533,28 @@ def require_one_host(op: str, table: Table) -> None:
             f"[{op}] Expected a table whose rows are all on this host, got {table}. Only its ranks "
             "can read it, so use threads in place of worker processes."
         )
+
+
+def aggregate_array(
+    rows: _core.Array, ids: Any, offsets: Any, reduce: str, weights: Any, stream: _core.Stream
+) -> _core.Array:
+    """Return `Table.aggregate` of an array that is no table."""
+    table = _core.Table.borrow(rows, False, False)
+    return table.aggregate(*_segments(ids, offsets, reduce, weights, stream), stream)
+
+
+def _segments(
+    ids: Any, offsets: Any, reduce: Any, weights: Any, stream: _core.Stream
+) -> tuple[_core.Array, _core.Array, _core.Reduce, _core.Array | None]:
+    op = "aggregate"
+    if not isinstance(reduce, str) or reduce not in _core.Reduce.__members__:
+        raise ValueError(f"[{op}] Expected reduce to be 'sum', 'mean' or 'max', got {reduce!r}.")
+    return (
+        _arrays.to_core(op, "ids", ids, stream),
+        _arrays.to_core(op, "offsets", offsets, stream),
+        _core.Reduce[reduce],
+        None if weights is None else _arrays.to_core(op, "weights", weights, stream),
+    )
 
 
 def _output(op: str, out: ArrayLike, dtype: str | None, stream: _core.Stream) -> _core.Array:

@@ -25,6 +25,7 @@ void release_group(wholememory_comm_t name) {
   const auto group = groups().remove(name);
   if (!group) return;
   group->comm.close();
+  release_embeddings(name);
   for (const wholememory_handle_t handle : handles().names()) {
     if (const auto found = handles().find(handle); found && found->group == name) {
       handles().remove(handle);

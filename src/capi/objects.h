@@ -74,6 +74,10 @@ inline auto& tensors() {
 
 [[nodiscard]] wholememory_comm_t add_group(Communicator comm);
 
+// embedding.cpp
+
+void release_embeddings(wholememory_comm_t comm);
+
 // memory.cpp
 
 /// The current GPU, or the CPU if there is none. Starts CUDA.
@@ -99,6 +103,15 @@ void write_offsets(Op op, const Owners& owners, std::size_t* offsets);
 void write_sizes(Op op, const Owners& owners, std::size_t* sizes);
 
 // tensor.cpp. `what` describes the argument in errors.
+
+/// Collective. A tensor that owns a new handle.
+[[nodiscard]] wholememory_tensor_t add_tensor(Op op,
+                                              const wholememory_tensor_description_t* description,
+                                              wholememory_comm_t comm, int type, int location,
+                                              const std::size_t* partition);
+
+/// The dtype and shape of a sound description with dense rows and at most 2 dimensions.
+[[nodiscard]] ArrayView model_of(Op op, const wholememory_tensor_description_t& description);
 
 /// A tensor's elements, once its description is found sound and within its handle. They keep the
 /// handle's memory alive.

@@ -131,7 +131,7 @@ Table table_across_hosts(Op op, const char* what, const Tensor& tensor) {
   return handle_of(op, tensor)->as_rows(op, model, offset % stride).slice(0, first, first + rows);
 }
 
-wholememory_tensor_t add_tensor(Tensor tensor) {
+wholememory_tensor_t register_tensor(Tensor tensor) {
   return tensors().add(std::make_shared<Tensor>(std::move(tensor)));
 }
 
@@ -144,6 +144,33 @@ Owners owners_of(Op op, wholememory_tensor_t name) {
 }
 
 }  // namespace
+
+wholememory_tensor_t add_tensor(Op op, const wholememory_tensor_description_t* description,
+                                wholememory_comm_t comm, int type, int location,
+                                const std::size_t* partition) {
+  const auto extent = [&] {
+    const ArrayView model =
+        model_of(op, *given(op, "a description and a place for the result", description));
+    const auto [sizes, strides, offset, dim, dtype] = *description;
+    if (offset != 0 || (dim == 2 && strides[0] < sizes[1])) {
+      throw std::invalid_argument(message(
+          op, "Expected no offset and rows that do not overlap, ", "got the offset ", offset,
+          ", the shape ", describe(model.shape), " and a row stride of ", strides[0], "."));
+    }
+    const std::int64_t bytes = dense_bytes(op, {sizes[0], strides[0]}, model.dtype);
+    groups().get(op, comm)->comm.require_same(
+        op, "dtype and shape", std::string(name_of(model.dtype)) + ' ' + describe(model.shape));
+    return Extent{static_cast<size_t>(bytes), static_cast<size_t>(row_bytes_of(op, *description))};
+  };
+  const wholememory_handle_t handle = add_handle(op, comm, type, location, partition, extent);
+  return register_tensor({*given(op, "a description", description), Kind::kOwnsHandle,
+                          handles().get(op, handle)->data(), handle});
+}
+
+ArrayView model_of(Op op, const wholememory_tensor_description_t& description) {
+  require_dense_rows(op, description, 2);
+  return layout_of(op, "the description", description).view;
+}
 
 Array array_of(Op op, wholememory_tensor_t name, const char* what) {
   auto [region, rows] = located(op, name, what);
@@ -193,27 +220,11 @@ wholememory_error_code_t wholememory_create_tensor(wholememory_tensor_t* tensor,
                                                    size_t* tensor_entry_partition) {
   clear(tensor);
   return guarded(__func__, [&](Op op) {
-    const auto extent = [&] {
-      output(op, tensor);
-      require_dense_rows(op, *given(op, "a description", description), 2);
-      const auto [sizes, strides, offset, dim, dtype] = *description;
-      const Shape shape(sizes, sizes + dim);
-      if (offset != 0 || (dim == 2 && strides[0] < sizes[1])) {
-        throw std::invalid_argument(message(
-            op, "Expected no offset and rows that do not overlap, ", "got the offset ", offset,
-            ", the shape ", describe(shape), " and a row stride of ", strides[0], "."));
-      }
-      const DType type = kDTypes[dtype - 1];
-      const std::int64_t bytes = dense_bytes(op, {sizes[0], strides[0]}, type);
-      groups().get(op, comm)->comm.require_same(op, "dtype and shape",
-                                                std::string(name_of(type)) + ' ' + describe(shape));
-      return Extent{static_cast<size_t>(bytes),
-                    static_cast<size_t>(row_bytes_of(op, *description))};
-    };
-    const wholememory_handle_t handle =
-        add_handle(op, comm, memory_type, memory_location, tensor_entry_partition, extent);
-    output(op, tensor) = add_tensor({*given(op, "a description", description), Kind::kOwnsHandle,
-                                     handles().get(op, handle)->data(), handle});
+    // The other ranks learn of a missing place as they would of a missing description.
+    const wholememory_tensor_t made =
+        add_tensor(op, tensor != nullptr ? description : nullptr, comm, memory_type,
+                   memory_location, tensor_entry_partition);
+    output(op, tensor) = made;
   });
 }
 
@@ -225,7 +236,7 @@ wholememory_error_code_t wholememory_make_tensor_from_pointer(
     if (given(op, "a description", description)->dim != 0 && pointer != nullptr) {
       require_dense_rows(op, *description, WHOLEMEMORY_MAX_TENSOR_DIM);
     }
-    result = add_tensor({*description, Kind::kPointer, static_cast<std::byte*>(pointer)});
+    result = register_tensor({*description, Kind::kPointer, static_cast<std::byte*>(pointer)});
   });
 }
 
@@ -239,7 +250,7 @@ wholememory_error_code_t wholememory_make_tensor_from_handle(
     const Tensor made{*description, Kind::kBorrowsHandle, handles().get(op, handle)->data(),
                       handle};
     elements_of(op, "the description", made);
-    result = add_tensor(made);
+    result = register_tensor(made);
   });
 }
 
@@ -332,7 +343,7 @@ wholememory_error_code_t wholememory_tensor_get_subtensor(wholememory_tensor_t t
       made.root = whole;
       made.root_name = tensor;
     }
-    result = add_tensor(made);
+    result = register_tensor(made);
   });
 }
 
@@ -357,7 +368,7 @@ wholememory_error_code_t wholememory_tensor_map_local_tensor(wholememory_tensor_
     const Owners owners = handle->owners(op, row_bytes);
     made.pointer = handle->entries.local().data;
     sizes[0] = std::clamp(sizes[0], owners.begin(), owners.end()) - owners.begin();
-    result = add_tensor(made);
+    result = register_tensor(made);
   });
 }
 

@@ -108,11 +108,22 @@ void require_sent_within(std::string_view op, int rank, std::span<const std::int
 
 std::vector<Array> HostsInternals::trade(const Communicator& comm, std::string_view op,
                                          std::span<const Array> parts) {
+  const bool takes_blocks = comm.state_->post.has_value();
   std::vector<comm::Letter> letters;
-  for (const Array& part : parts) letters.push_back({.op = op, .block = &part});
+  for (const Array& part : parts) {
+    const std::string_view bytes(reinterpret_cast<const char*>(part.data),
+                                 part.data == nullptr ? 0 : part.nbytes());
+    letters.push_back(takes_blocks ? comm::Letter{.op = op, .block = &part}
+                                   : comm::Letter{.op = op, .bytes = bytes});
+  }
   std::vector<Array> blocks;
-  for (comm::Parcel& parcel : comm.state_->round(op, letters))
+  for (comm::Parcel& parcel : comm.state_->round(op, letters)) {
+    if (!takes_blocks) {
+      const auto bytes = std::make_shared<std::string>(std::move(parcel.bytes));
+      parcel.block = {{bytes->data(), DType::kUInt8, {std::ssize(*bytes)}}, bytes};
+    }
     blocks.push_back(std::move(parcel.block));
+  }
   return blocks;
 }
 

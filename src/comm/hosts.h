@@ -45,7 +45,8 @@ void require_sent_within(std::string_view op, int rank, std::span<const std::int
 
 struct HostsInternals {
   /// Collective. Sends the bytes of the dense host array `parts[r]` to rank `r`, and returns each
-  /// rank's as uint8. An array without data has none. Only the library may own them.
+  /// rank's as uint8. An array without data has none. Only the library may own them. It also
+  /// works on one host.
   [[nodiscard]] static std::vector<Array> trade(const Communicator& comm, std::string_view op,
                                                 std::span<const Array> parts);
 

@@ -44,9 +44,11 @@ class DraftBatch {
   static constexpr std::string_view kOp = "loader";
 
   struct Rows {
+    enum class Kind : std::uint8_t { kNodes, kExpanded, kEdges, kMeans };
+
     const Table* table = nullptr;
-    bool of_edges = false;
-    std::size_t ids = 0;  ///< Which of `id_lists`.
+    Kind kind = Kind::kNodes;
+    std::size_t type = 0;  ///< Of node or of edge.
     std::uint64_t version = 0;
     Array values = {};
 
@@ -70,8 +72,19 @@ class DraftBatch {
 
   explicit DraftBatch(const BatchSpec& batch_spec);
 
-  /// The sample's ids as they are now: of each node type, and then of each edge type.
-  [[nodiscard]] std::vector<Array> id_lists() const;
+  /// The part of the sample, as it is now, that names `rows`. For means, it is the edges' ends.
+  [[nodiscard]] Array ids_of(const Rows& rows) const;
+
+  /// The sample's nodes of the type that means come from.
+  [[nodiscard]] const Array& sources_of(const Rows& rows) const;
+
+  /// Of the values, once there is a sample.
+  [[nodiscard]] Shape shape_of(const Rows& rows) const;
+  [[nodiscard]] static DType dtype_of(const Rows& rows);
+
+  /// Reads `rows.values` on the host, from `ids_of` and `sources_of` as int64 there.
+  static void read_on_host(const Rows& rows, const Array& ids, const Array& sources,
+                           const Stream& stream);
 
   void hand_over(const Rows& rows, Array values);
 

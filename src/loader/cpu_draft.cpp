@@ -2,7 +2,6 @@
 #include "kernels/cpu/move_rows.h"
 #include "loader/batch.h"
 #include "sample/internal.h"
-#include "table/internal.h"
 
 namespace hopstore {
 namespace {
@@ -27,7 +26,7 @@ class CpuDraft : public DraftBatch {
   void sample(const Seeds& seeds, std::uint64_t seed) {
     const Timer timer(batch.sample_seconds);
     batch.sample = SamplerInternals::on_cpu(spec.sampler, seeds, seed, {});
-    ids_ = id_lists();
+    for (const Rows& rows : all_rows) names_.emplace_back(ids_of(rows), sources_of(rows));
     if (spec.index_dtype == DType::kInt64) return;
     for_each_array(batch.sample, [&](Array& array, bool is_edge_ids) {
       if (is_edge_ids) return;
@@ -39,15 +38,14 @@ class CpuDraft : public DraftBatch {
 
   void gather(Rows& rows) {
     const Timer timer(batch.gather_seconds);
-    const Table& table = *rows.table;
-    const Array& ids = ids_[rows.ids];
-    rows.version = table.version();
+    const auto& [ids, sources] = names_[&rows - all_rows.data()];
+    rows.version = rows.table->version();
     rows.values = {};  // So that the pool can hand the same buffer back.
-    rows.values = allocate(kOp, shape_of_rows(table, ids.size()), table.dtype());
-    gather_checked(table, ids.values<const std::int64_t>(), rows.values);
+    rows.values = allocate(kOp, shape_of(rows), dtype_of(rows));
+    read_on_host(rows, ids, sources, {});
   }
 
-  std::vector<Array> ids_;  // As int64.
+  std::vector<std::pair<Array, Array>> names_;  // Of each of `all_rows`, as int64.
 };
 
 }  // namespace

@@ -35,7 +35,8 @@ std::string exchanges_of(const BatchSpec& spec) {
   std::string text = SamplerInternals::exchanges_of(spec.sampler);
   for (const auto* tables : {&spec.node_tables, &spec.edge_tables}) {
     for (const TypedTable& typed : *tables) {
-      if (const auto& spread = TableInternals::spread(typed.table)) text += ", " + spread->name;
+      if (const auto& spread = TableInternals::spread(typed.table))
+        text += (typed.is_fused ? ", fused " : ", ") + spread->name;
     }
   }
   return text;

@@ -60,6 +60,9 @@ struct SamplerInternals {
   /// Spells out all that decides which exchanges a sample takes, and so must agree between ranks.
   [[nodiscard]] static const std::string& exchanges_of(const Sampler& sampler);
 
+  /// Whether a sample has a hop, and its edges are those that the hops took, by destination.
+  [[nodiscard]] static bool keeps_hops(const Sampler& sampler);
+
   /// Whether the edge ids of a type may be -1, after `mirrors`.
   [[nodiscard]] static bool loses_edge_ids(const Sampler& sampler, std::size_t edge_type);
 };

@@ -150,6 +150,11 @@ const std::string& SamplerInternals::exchanges_of(const Sampler& sampler) {
   return sampler.state_->exchanges;
 }
 
+bool SamplerInternals::keeps_hops(const Sampler& sampler) {
+  const SamplerOptions& options = sampler.state_->options;
+  return options.num_hops > 0 && !options.induced && options.mirrors.empty();
+}
+
 bool SamplerInternals::loses_edge_ids(const Sampler& sampler, std::size_t edge_type) {
   return std::ranges::any_of(sampler.state_->options.mirrors, [&](const Mirror& mirror) {
     return mirror.edge_type != mirror.reverse &&

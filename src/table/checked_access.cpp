@@ -33,9 +33,13 @@ void gather_checked(const Table& table, std::span<const std::int64_t> ids, const
     return disk->rows.gather(table.parts()[0].rows, ids, out);
   }
   cpu::gather(table.view(), table.parts()[0].rows, ids, out);
-  if (ids.empty()) return;
+  note_reads(table, std::ssize(ids));
+}
+
+void note_reads(const Table& table, std::int64_t count) {
+  if (count == 0) return;
   for (const auto& [region, rows] : table.parts()) {
-    const __int128_t share = __int128_t{out.nbytes()} * rows.shape[0] / table.num_rows();
+    const __int128_t share = __int128_t{rows.nbytes()} * count / table.num_rows();
     region->note_reads(rows, static_cast<std::int64_t>(share));
   }
 }

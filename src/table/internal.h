@@ -44,6 +44,9 @@ void copy_rows(std::string_view op, const Table& table, std::int64_t first, cons
 /// Changes its `version()`. Across hosts, every rank does so once all have written.
 void note_write(const Table& table);
 
+/// Tells its regions that the CPU has read so many rows at random.
+void note_reads(const Table& table, std::int64_t count);
+
 /// Whether all rows of the table are in a GPU's memory, and none on another host.
 [[nodiscard]] bool is_wholly_on_gpu(const Table& table);
 
@@ -81,6 +84,11 @@ struct TableInternals {
   /// Null unless the table is sharded across hosts. Its parts are then this host's rows alone.
   [[nodiscard]] static const std::shared_ptr<const Spread>& spread(const Table& table);
   [[nodiscard]] static Table with_spread(Spread spread, Owners owners);
+
+  /// For gathers from a flat pinned table: the same rows, of which `gpu` has copies of `hot`. Those
+  /// are distinct and checked. The copies miss later writes.
+  [[nodiscard]] static Table with_copies(std::string_view op, const Table& table, Device gpu,
+                                         std::span<const std::int64_t> hot, const Stream& stream);
 
   /// The row map on the host, if there is one.
   [[nodiscard]] static std::optional<Array> row_map(std::string_view op, const Table& table);

@@ -6,6 +6,7 @@
 #include "comm/hosts.h"
 #include "comm/internal.h"
 #include "hopstore/buffer_pool.h"
+#include "hopstore/sharding.h"
 #include "table/internal.h"
 #include "table/remote_cache.h"
 #include "table/routing.h"
@@ -50,24 +51,40 @@ void scatter_remote(std::string_view op, const Table& table, IdSpan ids, const A
         HostsInternals::trade(comm, spread.call(op), routing.parts(routing.sorted()));
     const auto sent_rows = HostsInternals::trade(comm, op, routing.parts(sorted));
     const std::int64_t shift = spread.runs[spread.own_run()].shift;
-    const auto cache = spread.current_cache();
-    std::vector<std::int64_t> stale;
+    std::vector<IdSpan> written;
     for (int rank = 0; rank < comm.size(); ++rank) {
-      const Array places = places_from(
-          op, rank,
-          values_from(op, rank, sent_ids[rank], DType::kInt64).values<const std::int64_t>(),
-          owners.begin(), owners.end(), shift);
+      written.push_back(
+          values_from(op, rank, sent_ids[rank], DType::kInt64).values<const std::int64_t>());
+      const Array places =
+          places_from(op, rank, written.back(), owners.begin(), owners.end(), shift);
       if (places.size() == 0) continue;
       spread.held.scatter(places, rows_from(op, rank, sent_rows[rank], table, places.size()),
                           stream);
-      if (cache == nullptr) continue;
-      for (const std::int64_t place : places.values<const std::int64_t>()) {
-        const std::int64_t id = place - shift + spread.first_row;
-        if (cache->is_copied(id)) stale.push_back(id);
-      }
     }
-    if (cache != nullptr) cache->refresh(op, spread.base ? *spread.base : spread, stale, stream);
+    update_copies(op, table, written, stream);
   });
+}
+
+void update_copies(std::string_view op, const Table& table,
+                   const std::optional<std::vector<IdSpan>>& written, const Stream& stream) {
+  const auto& spread = TableInternals::spread(table);
+  const auto cache = spread == nullptr ? nullptr : spread->current_cache();
+  if (cache == nullptr) return;
+  std::vector<std::int64_t> stale;
+  const auto note = [&](std::int64_t row) {
+    if (cache->is_copied(spread->first_row + row)) stale.push_back(spread->first_row + row);
+  };
+  if (written) {
+    for (const IdSpan rows : *written) std::ranges::for_each(rows, note);
+  } else {
+    for (std::int64_t row = table.owners().begin(); row < table.owners().end(); ++row) note(row);
+  }
+  cache->refresh(op, spread->base ? *spread->base : *spread, std::move(stale), stream);
+}
+
+void note_own_writes(std::string_view op, const Table& table, const Stream& stream) {
+  update_copies(op, table, std::nullopt, stream);
+  note_write(table);
 }
 
 void in_equal_steps(std::string_view op, const Communicator& comm, std::int64_t count,

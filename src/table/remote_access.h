@@ -24,6 +24,12 @@ void gather_remote(std::string_view op, const Table& table, std::span<const std:
 void scatter_remote(std::string_view op, const Table& table, std::span<const std::int64_t> ids,
                     const ArrayView& rows, const Stream& stream, const AccessOptions& options);
 
+/// Brings the copies in a cache up to date, if the table has one. Each rank names the rows of its
+/// own that it has `written`, which are all by default.
+void update_copies(std::string_view op, const Table& table,
+                   const std::optional<std::vector<std::span<const std::int64_t>>>& written,
+                   const Stream& stream);
+
 /// The `ids` that `rank` has sent, as places in `held`.
 /// @throws CommError unless they are in [begin, end).
 [[nodiscard]] Array places_from(std::string_view op, int rank, std::span<const std::int64_t> ids,

@@ -3,11 +3,13 @@
 #include "hopstore/table.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 #include "core/device.h"
 #include "core/message.h"
 #include "core/portable.h"
+#include "hopstore/buffer_pool.h"
 #include "table/ids.h"
 #include "table/internal.h"
 #include "table/spread.h"
@@ -293,6 +295,24 @@ Table TableInternals::with_spread(Spread spread, Owners owners) {
   state->shape[0] = owners.offsets.back();
   state->owners = std::move(owners);
   state->spread = std::make_shared<const Spread>(std::move(spread));
+  return Table(std::move(state));
+}
+
+Table TableInternals::with_copies(std::string_view op, const Table& table, Device gpu,
+                                  std::span<const std::int64_t> hot, const Stream& stream) {
+  const Table copies = new_table(op, shape_of_rows(table, std::ssize(hot)), table.dtype(), {gpu});
+  table.gather_into(hot, copies.whole(), stream);
+  const Array slots = allocate(op, {table.num_rows()}, DType::kInt64);
+  const auto slot = slots.values<std::int64_t>();
+  std::iota(slot.begin(), slot.end(), std::ssize(hot));
+  for (std::int64_t i = 0; i < std::ssize(hot); ++i) slot[hot[i]] = i;
+
+  auto state = std::make_shared<Table::State>(
+      *Table::from_parts({copies.parts()[0], table.parts()[0]}).state_);
+  state->gpu_row_map = new_table(op, slots.shape, slots.dtype, {gpu}).whole();
+  transfer(op, slots, state->gpu_row_map, stream);
+  state->shape = table.shape();
+  state->owners = table.owners();
   return Table(std::move(state));
 }
 

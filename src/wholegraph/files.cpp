@@ -9,9 +9,9 @@
 #include "comm/internal.h"
 #include "hopstore/wholegraph.h"
 #include "table/internal.h"
-#include "table/remote_cache.h"
 #include "table/same_files.h"
 #include "wholegraph/checks.h"
+#include "wholegraph/round_robin.h"
 
 namespace hopstore::wholegraph {
 namespace {
@@ -31,12 +31,6 @@ std::vector<RowFile> open_files(std::string_view op, std::span<const std::string
     throw std::invalid_argument(error.what());
   }
   return files;
-}
-
-/// How many of `total` rows go to `rank`, when blocks are dealt in turn.
-std::int64_t dealt_rows(std::int64_t total, std::int64_t block, int rank, int ranks) {
-  const std::int64_t rest = (total % (block * ranks)) - (rank * block);
-  return (total / (block * ranks) * block) + std::clamp<std::int64_t>(rest, 0, block);
 }
 
 struct Share {
@@ -103,18 +97,6 @@ bool is_taken(std::string_view op, const Communicator& comm, const std::string& 
 }
 
 }  // namespace
-
-void note_own_writes(std::string_view op, const Table& table, const Stream& stream) {
-  const auto& spread = TableInternals::spread(table);
-  if (const auto cache = spread == nullptr ? nullptr : spread->current_cache()) {
-    std::vector<std::int64_t> stale;
-    for (std::int64_t row = table.owners().begin(); row < table.owners().end(); ++row) {
-      if (cache->is_copied(spread->first_row + row)) stale.push_back(spread->first_row + row);
-    }
-    cache->refresh(op, spread->base ? *spread->base : *spread, std::move(stale), stream);
-  }
-  note_write(table);
-}
 
 void load(std::string_view op, const Communicator& comm, const Table& table,
           std::span<const std::string> paths, std::int64_t round_robin, const Stream& stream) {

@@ -12,9 +12,10 @@ import torch
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from hopstore import _core
+from hopstore.pyg import fusing
 from hopstore.pyg.attributes import Attribute, StoredAttribute
 from hopstore.pyg.plan import Output, Plan
-from hopstore.pyg.source import AnyAttribute, EdgeKey, Edges, NodeKey, Nodes, Source, store_of
+from hopstore.pyg.source import AnyAttribute, EdgeKey, Edges, NodeKey, Nodes, Source, ends_of, store_of
 
 _FIELDS = (
     "node",
@@ -36,8 +37,8 @@ _Fields: TypeAlias = dict[str, Mapping[Any, Any]]
 class ReadAhead:
     """The attributes that the core gathers while it makes a batch."""
 
-    def __init__(self, plan: Plan) -> None:
-        source = plan.source
+    def __init__(self, plan: Plan, fused: Mapping[NodeKey, Attribute]) -> None:
+        source, self.fused = plan.source, fused
         edges = [[] if key in plan.without_ids else e.attributes for key, e in source.edges.items()]
         self._nodes = list(_with_tables([nodes.attributes for nodes in source.nodes.values()]))
         self._edges = list(_with_tables(edges))
@@ -47,12 +48,19 @@ class ReadAhead:
             self._nodes = [each for each in self._nodes if not _borrows(each[1])]
             self._edges = [each for each in self._edges if not _borrows(each[1])]
         self.lenders = [a.lender for _, a in self._nodes + self._edges if a.lender is not None]
+        types = list(source.nodes)
+        self._means = [
+            key
+            for number, a in self._nodes
+            for key in source.edges
+            if a in fused.values() and ends_of(key)[0] == types[number]
+        ]
 
     def tables(self) -> dict[str, Any]:
         """Return a pipeline's arguments, with the tensors' memory where it is now."""
         return {
             name: [
-                _core.TypedTable(a.table.core, number)
+                _core.TypedTable(a.table.core, number, a in self.fused.values())
                 for number, a in listed
                 if a.table is not None
             ]
@@ -63,6 +71,9 @@ class ReadAhead:
         attributes = [attribute for _, attribute in self._nodes + self._edges]
         return dict(zip(attributes, batch.node_rows + batch.edge_rows, strict=True))
 
+    def means_of(self, batch: _core.Batch) -> dict[EdgeKey, _core.Array]:
+        return dict(zip(self._means, batch.means, strict=True))
+
 
 def assemble(
     op: str,
@@ -72,11 +83,13 @@ def assemble(
     indices: Mapping[EdgeKey, torch.Tensor] | None = None,
     rows: Mapping[Attribute, _core.Array] | None = None,
     permutation: Any = None,
+    fused: Mapping[NodeKey, Attribute] | None = None,
+    means: Mapping[EdgeKey, _core.Array] | None = None,
 ) -> Any:
     """Return the batch, but for what belongs to its seeds.
 
-    `indices` are those of `Plan.output`, `rows` were read ahead, and `permutation` is a sampler's
-    `edge_permutation`.
+    `indices` are those of `Plan.output`, `rows` and the `means` of the `fused` attributes were read
+    ahead, and `permutation` is a sampler's `edge_permutation`.
     """
     wanted = HeteroSamplerOutput if source.is_typed else SamplerOutput
     if not isinstance(out, wanted):
@@ -90,13 +103,15 @@ def assemble(
             fields[name] = value if wanted is HeteroSamplerOutput else {None: value}
     batch, filler = copy.copy(source.template), _Filler(fields, rows or {})
     for node_type, nodes in source.nodes.items():
-        filler.add_nodes(store_of(batch, node_type), node_type, nodes)
+        filler.add_nodes(store_of(batch, node_type), node_type, nodes, (fused or {}).get(node_type))
     for key, edges in source.edges.items():
         index = filler.stacked(key, "row", "col") if indices is None else indices[key]
         if edges.home is not None and source.gpu < 0 and index.device != edges.home:
             index = index.to(edges.home)
         filler.add_edges(store_of(batch, key), key, edges, index)
     filler.ask(source)
+    if fused:
+        fusing.add_means(batch, source, fused, fields["node"], means or {})
     return batch
 
 
@@ -108,15 +123,18 @@ class _Filler:
         self._rows = rows
         self._wanted: list[tuple[Any, str, Any]] = []
 
-    def add_nodes(self, store: Any, key: NodeKey, nodes: Nodes) -> None:
+    def add_nodes(self, store: Any, key: NodeKey, nodes: Nodes, fused: Attribute | None) -> None:
         fields, attributes = self._fields, nodes.attributes
         ids = fields["node"][key] if key in fields["node"] else _no_ids()
         if key is None or key in fields["batch"]:  # As in PyG, only a type may keep its own.
             attributes = [attribute for attribute in attributes if attribute.key != "batch"]
         if key in fields["batch"]:
             store["batch"] = fields["batch"][key]
-        self._fill(store, attributes, ids, "n_id")
-        if "num_nodes" in store:
+        self._fill(store, [each for each in attributes if each is not fused], ids, "n_id")
+        if fused is not None:
+            expanded = ids[: fusing.num_expanded(fields["num_sampled_nodes"][key])]
+            store[fused.key] = fused.take(expanded, self._rows.get(fused))
+        if "num_nodes" in store or fused is not None:
             store["num_nodes"] = len(ids)
         if key in fields["num_sampled_nodes"]:
             store["num_sampled_nodes"] = fields["num_sampled_nodes"][key]

@@ -30,8 +30,8 @@ class Attribute:
         self.key = key
         self._gpu = gpu
         self.value = value
-        self._dim = dim % len(value.shape) if hasattr(value, "shape") else 0
-        self.table = _borrow(value, self._dim, gpu)
+        self.dim = dim % len(value.shape) if hasattr(value, "shape") else 0
+        self.table = _borrow(value, self.dim, gpu)
         # The tensor that `table` borrows, if it borrows one.
         self.lender = value if self.table is not None and isinstance(value, torch.Tensor) else None
         self._watch = (
@@ -45,27 +45,32 @@ class Attribute:
             return ()
         return self._watch.count, self.lender is not None and state_of(self.lender)
 
+    @property
+    def is_current(self) -> bool:
+        """Whether what was read from `table` ahead still holds."""
+        return self._state() == self._first_state
+
     def take(self, ids: torch.Tensor, gathered: _core.Array | None = None) -> Any:
         """Return the entries `ids`. `gathered` holds them if they were read from `table` ahead."""
         value = self.value
-        if self._state() != self._first_state:
-            return Attribute(self.key, value, self._gpu, self._dim).take(ids)
+        if not self.is_current:
+            return Attribute(self.key, value, self._gpu, self.dim).take(ids)
         if self.table is not None:
             rows = self.table.gather(ids) if gathered is None else _arrays.to_torch(gathered)
-            return rows.movedim(0, self._dim).contiguous() if self._dim else rows
+            return rows.movedim(0, self.dim).contiguous() if self.dim else rows
         if isinstance(value, Table):
             ids = ids.to(value.device)
-            return index_select(value.whole(), ids, self._dim) if self._dim else value.gather(ids)
+            return index_select(value.whole(), ids, self.dim) if self.dim else value.gather(ids)
         if isinstance(value, list | tuple):
             entries = [value[i] for i in ids.tolist()]
             return entries if isinstance(value, list) else tuple(entries)
         if isinstance(value, np.ndarray):
-            taken = np.take(value, ids.cpu().numpy(), axis=self._dim)
+            taken = np.take(value, ids.cpu().numpy(), axis=self.dim)
             if taken.dtype.kind not in "biufc":
                 return taken  # torch has no strings, dates or objects.
             return torch.from_numpy(taken.astype(taken.dtype.newbyteorder("="), copy=False))
         with _gpu.torch_memory_errors(_OP, _ADVICE):
-            return index_select(value, ids.to(value.device), self._dim)
+            return index_select(value, ids.to(value.device), self.dim)
 
 
 class StoredAttribute:

@@ -28,7 +28,7 @@ from hopstore.pyg.seeding import Seeding
 from hopstore.pyg.source import Source
 
 _SAMPLING = ("num_neighbors", *traits.SAMPLING, "is_sorted", "directed")
-_READ_BACK = ("data", "transform", "transform_sampler_output", "filter_per_worker")
+_READ_BACK = ("data", "transform", "transform_sampler_output", "filter_per_worker", "fuse")
 
 
 class Loading(BatchMaking):
@@ -68,7 +68,6 @@ class Loading(BatchMaking):
     def _check_arguments(self, arguments: Mapping[str, Any]) -> None:
         op, options = self._op, arguments["kwargs"]
         data, sampler = arguments["data"], arguments["neighbor_sampler"]
-        _checks.refuse_unsupported(op, fuse=(arguments["fuse"], None))
         if options.get("batch_size", 1) is None and options.get("batch_sampler") is None:
             raise ValueError(f"[{op}] Expected batch_size to be a positive integer, got None.")
         if arguments["comm"] is not None:
@@ -93,6 +92,11 @@ class Loading(BatchMaking):
     def _start(self, source: Source, comm: Communicator | None, options: dict[str, Any]) -> None:
         if self._is_native:
             self._seed_times(self._plan(source))  # For its checks.
+        if self._fused(source) and not self._plan(source).core.keeps_hops:
+            raise ValueError(
+                f"[{self._op}] Expected subgraph_type='directional' and at least one hop for "
+                "fuse='mean', got another."
+            )
         if options.get("batch_size", 1) is None:
             del options["batch_size"]  # That is how a loader with a batch_sampler reports it.
         # PyG's own constructors know neither datasets nor all forms of seeds.

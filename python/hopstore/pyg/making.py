@@ -10,16 +10,16 @@ import torch
 
 from hopstore import _core
 from hopstore._dealing import Positions
-from hopstore.pyg import inputs
+from hopstore.pyg import fusing, inputs
 from hopstore.pyg.assembly import ReadAhead, assemble
-from hopstore.pyg.attributes import move_tensors
+from hopstore.pyg.attributes import Attribute, move_tensors
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.plan import Output, Plan
 from hopstore.pyg.reading import is_store_pair, read_source, require_data
 from hopstore.pyg.reading_stores import lends_tables
 from hopstore.pyg.sampler import NeighborSampler
 from hopstore.pyg.seeding import Seeding, fixed_draws
-from hopstore.pyg.source import Source
+from hopstore.pyg.source import NodeKey, Source
 
 
 class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
@@ -32,6 +32,7 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
     transform: Callable[[Any], Any] | None
     transform_sampler_output: Callable[[Any], Any] | None
     custom_cls: Any
+    fuse: str | None
     _sampler: Any
     _owns_sampler = False
     _epochs = 0  # That have started.
@@ -142,11 +143,22 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
         with fixed_draws(seed):
             return self._ask_sampler(seeds)
 
+    def _fused(self, source: Source) -> dict[NodeKey, Attribute]:
+        """Return the attributes whose means a batch gets."""
+        if not fusing.is_wanted(self._op, self.fuse):
+            return {}
+        if not self._is_native or self.transform_sampler_output is not None:
+            raise ValueError(
+                f"[{self._op}] Expected hopstore's own sample for fuse='mean', got a "
+                "neighbor_sampler or a transform_sampler_output, which may change it."
+            )
+        return fusing.fused_attributes(self._op, source)
+
     def _filter(self, source: Source, out: Output) -> Any:
         if self.transform_sampler_output is not None:
             out = self.transform_sampler_output(out)
         permutation = getattr(self._sampler, "edge_permutation", None)
-        batch = assemble(self._op, source, out, permutation=permutation)
+        batch = assemble(self._op, source, out, permutation=permutation, fused=self._fused(source))
         self._label(batch, out.metadata)
         return batch
 
@@ -158,7 +170,8 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
         out, indices = plan.output(made.sample, self._metadata(seeds, made.sample))
         if ahead is None:
             return self._filter(plan.source, out)
-        batch = assemble(self._op, plan.source, out, indices=indices, rows=ahead.rows_of(made))
+        read: dict[str, Any] = {"rows": ahead.rows_of(made), "fused": ahead.fused, "means": ahead.means_of(made)}
+        batch = assemble(self._op, plan.source, out, indices=indices, **read)
         self._label(batch, out.metadata)
         return batch
 

@@ -25,6 +25,9 @@ class NeighborLoader(Loading, torch_geometric.loader.NeighborLoader):  # type: i
     are the same for any number. The loader borrows `data`'s tensors, and looks at `data` again
     at each `iter()`. With `device`, every tensor of a batch is there.
 
+    With `fuse="mean"`, `x` has only the rows of the nodes that were expanded, which are all but the
+    last hop's, and `x_mean` has the mean of the sampled neighbours' rows for each of those.
+
     With `comm`, making it is collective: all ranks pass the same seeds, and each gets its share in
     equally many batches. `iter()` is collective only if rank 0 has no `seed`, and `next()` never.
     """

@@ -25,6 +25,14 @@ HOPSTORE_KERNEL void prefetch_ends(const void* address, std::int64_t bytes) {
   if (bytes > 1) __builtin_prefetch(static_cast<const char*>(address) + bytes - 1, 0, 2);
 }
 
+/// Asks for each line of a row, up to where the hardware's prefetcher has caught on.
+HOPSTORE_KERNEL void prefetch_row(const void* address, std::int64_t bytes) {
+  bytes = std::min<std::int64_t>(bytes, 1024);
+  const char* first = static_cast<const char*>(address);
+  for (std::int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(first + at, 0, 2);
+  if (bytes > 1) __builtin_prefetch(first + bytes - 1, 0, 2);
+}
+
 /// Calls `visit(i, keys[i])` in order, having asked for the `bytes` at `address(keys[i])` `kAhead`
 /// steps before.
 template <std::int64_t kAhead, typename Address, typename Visit>

@@ -100,7 +100,7 @@ TEST_F(SimulatedResources, ATrainingStepLeavesOtherStreamsAlone) {
     const auto step = [&] {
       pipeline.submit({iota(5)}, 0);
       EXPECT_SAME(dump(pipeline.next(stream)), dump(make_batch(spec, {put(iota(5))}, 0, stream)));
-      for (const auto& [table, type] : spec.node_tables) {
+      for (const auto& [table, type, is_fused] : spec.node_tables) {
         table.scatter(put(iota(5)), table.gather(put(iota(5)), {}, stream), stream);
       }
     };

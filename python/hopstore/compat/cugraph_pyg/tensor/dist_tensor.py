@@ -193,7 +193,7 @@ class DistTensor:
             own = self._table.local_range
             self._fill(rows[own.start : own.stop])
             core = self._table.core
-            _core.wholegraph_note_own_writes(op, core, _gpu.stream_for(core.placement.gpu))
+            _core.note_own_writes(op, core, _gpu.stream_for(core.placement.gpu))
 
     def load_from_local_tensor(self, tensor: Any) -> None:
         """Set this rank's rows. The others see them after a barrier."""

@@ -103,7 +103,7 @@ def load_parquet(
         filling.require_same_files(op, comm, files)
         comm.require_same(op, columns=files[0].names)
         filling.fill(op, table, files, exact=False)
-        _core.wholegraph_note_own_writes(op, table.core, _gpu.stream_for(where.gpu))
+        _core.note_own_writes(op, table.core, _gpu.stream_for(where.gpu))
 
 
 def path_list(op: str, filelist: Any) -> list[str]:
