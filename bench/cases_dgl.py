@@ -1,9 +1,11 @@
 """DGL's fused sampler and its DataLoader."""
 
+import itertools
 from functools import cache
 from typing import Any
 
 import dgl
+import learning
 import numpy as np
 import timing
 import torch
@@ -40,30 +42,46 @@ def sample() -> Trial:
     return timing.sampling(run, _ends)
 
 
+class _Epochs:
+    def __init__(self, batches: int) -> None:
+        self._graph, self._seeds = _graph(), timing.FreshSeeds(batches)
+        for name in ("x", "y"):
+            self._graph.ndata[name] = torch.tensor(workload.mapped(name))
+        self._sampler = dgl.dataloading.NeighborSampler(
+            workload.FANOUTS[::-1], prefetch_node_feats=["x"], prefetch_labels=["y"]
+        )
+
+    def __iter__(self) -> Any:
+        nodes = torch.tensor(list(self._seeds))
+        loader = dgl.dataloading.DataLoader(
+            self._graph, nodes, self._sampler, batch_size=workload.BATCH_SIZE
+        )
+        for _, _, blocks in loader:
+            yield blocks, blocks[0].srcdata["x"], blocks[-1].dstdata["y"]
+
+
+def _check(batch: Any) -> None:
+    blocks, x, y = batch
+    seeds = blocks[-1].dstdata[dgl.NID]
+    workload.check_edges(*_ends(blocks), seeds)
+    workload.check_rows("x", blocks[0].srcdata[dgl.NID], x)
+    workload.check_rows("y", seeds, y)
+
+
 def load() -> Trial:
-    graph = _graph()
-    for name in ("x", "y"):
-        graph.ndata[name] = torch.tensor(workload.mapped(name))
-    sampler = dgl.dataloading.NeighborSampler(
-        workload.FANOUTS[::-1], prefetch_node_feats=["x"], prefetch_labels=["y"]
+    return timing.loading(_Epochs(timing.EPOCH_BATCHES), _check)
+
+
+def step() -> Trial:
+    widths = [workload.FEATURES, workload.HIDDEN, workload.HIDDEN, workload.CLASSES]
+    layers = torch.nn.ModuleList(
+        dgl.nn.SAGEConv(*pair, "mean") for pair in itertools.pairwise(widths)
     )
 
-    class Epochs:
-        seeds = timing.FreshSeeds()
+    def forward(batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        blocks, hidden, y = batch
+        for layer, block in zip(layers[:-1], blocks, strict=False):
+            hidden = layer(block, hidden).relu_()
+        return layers[-1](blocks[-1], hidden), y
 
-        def __iter__(self) -> Any:
-            nodes = torch.tensor(list(self.seeds))
-            loader = dgl.dataloading.DataLoader(
-                graph, nodes, sampler, batch_size=workload.BATCH_SIZE
-            )
-            for _, _, blocks in loader:
-                yield blocks, blocks[0].srcdata["x"], blocks[-1].dstdata["y"]
-
-    def check(batch: Any) -> None:
-        blocks, x, y = batch
-        seeds = blocks[-1].dstdata[dgl.NID]
-        workload.check_edges(*_ends(blocks), seeds)
-        workload.check_rows("x", blocks[0].srcdata[dgl.NID], x)
-        workload.check_rows("y", seeds, y)
-
-    return timing.loading(Epochs(), check)
+    return learning.stepping(layers, _Epochs(learning.STEPS), forward, _check)

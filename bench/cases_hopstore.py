@@ -31,8 +31,10 @@ def _graph(kind: str) -> hs.Graph:
 
 
 @cache
-def _x() -> NDArray[np.float32]:
-    return workload.mapped("x").copy()
+def _x(row_bytes: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the rows, and room for a gather's."""
+    x = workload.x_in_rows_of(row_bytes).copy()
+    return x, np.ones_like(x[: workload.GATHERED_ROWS * 400 // row_bytes])
 
 
 def sample(threads: int, graph: str = "sorted") -> Trial:
@@ -78,31 +80,31 @@ def sample_typed() -> Trial:
     return trial
 
 
-def gather(threads: int) -> Trial:
-    table = hs.Table.from_array(workload.mapped("x"))
+def gather(threads: int, row_bytes: int = 400) -> Trial:
+    table = hs.Table.from_array(workload.x_in_rows_of(row_bytes))
 
     def run(ids: NDArray[np.int64]) -> Any:
         hs.set_num_threads(threads)
         return table[ids]
 
-    return timing.gathering(run)
+    return timing.gathering(run, row_bytes)
 
 
-def memcpy() -> Trial:
-    x, out = _x(), np.ones_like(_x()[: workload.GATHERED_ROWS])
+def memcpy(row_bytes: int = 400) -> Trial:
+    x, out = _x(row_bytes)
 
     def run(ids: NDArray[np.int64]) -> Any:
         out[: len(ids)] = x[ids[0] : ids[0] + len(ids)]
         return out[: len(ids)]
 
-    return timing.gathering(run, by_id=False)
+    return timing.gathering(run, row_bytes, by_id=False)
 
 
-def numpy_take(reuse: bool) -> Trial:
-    x, out = _x(), np.ones_like(_x()[: workload.GATHERED_ROWS])
+def numpy_take(reuse: bool, row_bytes: int = 400) -> Trial:
+    x, out = _x(row_bytes)
     if reuse:  # Any mode but "raise" keeps NumPy from buffering the output.
-        return timing.gathering(lambda ids: x.take(ids, 0, out[: len(ids)], mode="clip"))
-    return timing.gathering(lambda ids: x.take(ids, 0))
+        return timing.gathering(lambda ids: x.take(ids, 0, out[: len(ids)], mode="clip"), row_bytes)
+    return timing.gathering(lambda ids: x.take(ids, 0), row_bytes)
 
 
 def load(stored: bool = False) -> Trial:
@@ -115,6 +117,43 @@ def load(stored: bool = False) -> Trial:
         data, workload.FANOUTS, batch_size=workload.BATCH_SIZE, sampler=timing.FreshSeeds()
     )
     return timing.loading(loader, check_batch)
+
+
+def serve() -> Trial:
+    import cases_pyg
+
+    from hopstore.pyg import NeighborLoader
+
+    return cases_pyg.serve(NeighborLoader)
+
+
+def step(fuse: str | None) -> Trial:
+    import learning
+    from cases_pyg import make_data
+
+    from hopstore.nn import GraphSAGE
+    from hopstore.pyg import NeighborLoader
+
+    model = GraphSAGE(workload.FEATURES, workload.HIDDEN, len(workload.FANOUTS), workload.CLASSES)
+    seeds = timing.FreshSeeds(learning.STEPS)
+    loader = NeighborLoader(
+        make_data(), workload.FANOUTS, batch_size=workload.BATCH_SIZE, sampler=seeds, fuse=fuse
+    )
+    return learning.stepping(
+        model,
+        loader,
+        lambda batch: (model(batch), batch.y[: batch.batch_size]),
+        lambda batch: learning.check_logits(model, batch),
+    )
+
+
+def embedding() -> Trial:
+    import learning
+
+    from hopstore.nn import Embedding
+
+    table = Embedding(*workload.EMBEDDING, "adam", learning.LR)
+    return learning.embedding_steps(table, table.step)
 
 
 def load_links() -> Trial:

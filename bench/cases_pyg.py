@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import learning
 import numpy as np
 import timing
 import torch
@@ -93,10 +94,51 @@ def sample_typed(sampler_class: Any = torch_geometric.sampler.NeighborSampler) -
     return timing.sampling(run, ends, typed=True)
 
 
-def gather() -> Trial:
-    x = _tensor("x")
+def gather(row_bytes: int = 400) -> Trial:
+    x = torch.tensor(workload.x_in_rows_of(row_bytes))
     torch.set_num_threads(1)
-    return timing.gathering(lambda ids: x.index_select(0, torch.from_numpy(ids)))
+    return timing.gathering(lambda ids: x.index_select(0, torch.from_numpy(ids)), row_bytes)
+
+
+def serve(loader_class: Any = torch_geometric.loader.NeighborLoader) -> Trial:
+    loader = loader_class(make_data(), workload.FANOUTS, is_sorted=True)
+    return timing.serving(lambda seeds: loader(torch.from_numpy(seeds)), check_batch)
+
+
+def step() -> Trial:
+    """Given the hops' sizes, PyG's model calls `trim_to_layer`."""
+    model = torch_geometric.nn.GraphSAGE(
+        workload.FEATURES, workload.HIDDEN, len(workload.FANOUTS), workload.CLASSES
+    )
+    loader = torch_geometric.loader.NeighborLoader(
+        make_data(),
+        workload.FANOUTS,
+        batch_size=workload.BATCH_SIZE,
+        sampler=timing.FreshSeeds(learning.STEPS),
+        is_sorted=True,
+    )
+
+    def forward(batch: Data) -> tuple[torch.Tensor, torch.Tensor]:
+        logits = model(
+            batch.x,
+            batch.edge_index.long(),
+            num_sampled_nodes_per_hop=batch.num_sampled_nodes,
+            num_sampled_edges_per_hop=batch.num_sampled_edges,
+        )
+        return logits[: batch.batch_size], batch.y[: batch.batch_size]
+
+    return learning.stepping(model, loader, forward, check_batch)
+
+
+def embedding() -> Trial:
+    table = torch.nn.Embedding(*workload.EMBEDDING, sparse=True)
+    optimizer = torch.optim.SparseAdam(table.parameters(), learning.LR)
+
+    def apply() -> None:
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return learning.embedding_steps(table, apply)
 
 
 def load(workers: int) -> Trial:

@@ -17,6 +17,7 @@ TUNED = {
 WORKERS: dict[str, tuple[str, dict[str, str]]] = {
     "hopstore": ("hopstore", {}),
     "small pages": ("hopstore", {"HOPSTORE_HUGE_PAGES": "0"}),
+    "larger": ("hopstore", {"HOPSTORE_BENCH_PART": "larger"}),
     "disk": ("disk", {}),
     "disk, buffered": ("disk", {"HOPSTORE_DIRECT_IO": "0"}),
     "pyg": ("pyg", {}),
@@ -114,7 +115,60 @@ def _cold_gather(count: int) -> Section:
     )
 
 
+def _width(row_bytes: int) -> Section:
+    size = {"row_bytes": row_bytes}
+    return Section(
+        f"Gather of {row_bytes}-byte rows, 1 thread",
+        "GB/s",
+        is_rate=True,
+        rounds=9,
+        entries={
+            "hopstore": Entry("hopstore", "gather", {"threads": 1, **size}),
+            "memcpy": Entry("hopstore", "memcpy", size),
+            "NumPy, reused output": Entry("hopstore", "numpy_take", {"reuse": True, **size}),
+            "torch, tuned": Entry("pyg tuned", "gather", size),
+        },
+        ratios=[
+            Ratio("hopstore", ["memcpy"], 0.7 if row_bytes >= 400 else None),
+            Ratio("hopstore", ["torch, tuned"], 1),
+            Ratio("hopstore", ["NumPy, reused output"], 1),
+        ],
+    )
+
+
+def _embedding(peer: str, worker: str, target: float | None) -> Section:
+    """Each contender takes 8 GB, so a section has two."""
+    return Section(
+        "Look-up, backward and Adam's step for 500,000 ids of a 5M x 128 embedding, 2 cores",
+        "ms",
+        is_rate=False,
+        rounds=7,
+        entries={"hopstore": Entry("hopstore", "embedding"), peer: Entry(worker, "embedding")},
+        ratios=[Ratio("hopstore", [peer], target)],
+    )
+
+
+def _step(peers: dict[str, tuple[str, float | None]]) -> Section:
+    """Memory allows no more peers at a time. Each has its worker, and a target."""
+    return Section(
+        "A training step of GraphSAGE, with its batch, 2 cores",
+        "s",
+        is_rate=False,
+        rounds=3,
+        entries={
+            "hopstore": Entry("hopstore", "step", {"fuse": "mean"}),
+            "hopstore, not fused": Entry("hopstore", "step", {"fuse": None}),
+            **{name: Entry(worker, "step") for name, (worker, _) in peers.items()},
+        },
+        ratios=[Ratio("hopstore", [name], target) for name, (_, target) in peers.items()],
+    )
+
+
 SECTIONS = {
+    "step-pyg": _step({"PyG": ("pyg", 8), "PyG, tuned": ("pyg tuned", 2.5)}),
+    "step-dgl": _step({"DGL": ("dgl", None), "DGL, tuned": ("dgl tuned", 1.25)}),
+    "embedding": _embedding("torch", "pyg", 3),
+    "embedding-tuned": _embedding("torch, tuned", "pyg tuned", None),
     "sample": Section(
         "Sampling with relabelling, 1 thread unless noted",
         "M edges/s",
@@ -136,7 +190,7 @@ SECTIONS = {
             "pyg-lib, tuned": Entry("pyg tuned", "sample"),
         },
         ratios=[
-            Ratio("hopstore", ["DGL fused"], 5),
+            Ratio("hopstore", ["DGL fused"], 7),
             Ratio("hopstore", ["pyg-lib"], 10),
             Ratio("hopstore, shuffled edges", ["DGL fused"], 4),
             Ratio("hopstore, 2 threads", ["hopstore"], 1.6),
@@ -155,6 +209,17 @@ SECTIONS = {
             "padded graph": Entry("hopstore", "sample", {"threads": 1, "graph": "padded"}),
         },
         ratios=[Ratio("padded graph", ["plain graph"], 1 / 1.5)],
+    ),
+    "larger": Section(
+        "Sampling a graph of four times the size, 1 thread",
+        "M edges/s",
+        is_rate=True,
+        rounds=15,
+        entries={
+            "plain graph": Entry("hopstore", "sample", {"threads": 1}),
+            "larger graph": Entry("larger", "sample", {"threads": 1}),
+        },
+        ratios=[Ratio("larger graph", ["plain graph"], 1 / 1.5)],
     ),
     "weighted": _way("Sampling by weight", "weighted", 20),
     "time": _way("Sampling by time", "time", 6, ["unsorted edges"]),
@@ -190,12 +255,13 @@ SECTIONS = {
             "torch, tuned": Entry("pyg tuned", "gather"),
         },
         ratios=[
-            Ratio("hopstore", ["memcpy"], 0.5),
+            Ratio("hopstore", ["memcpy"], 0.7),
             Ratio("hopstore", ["torch, tuned"], 1),
             Ratio("hopstore", ["NumPy", "NumPy, reused output"], 1),
             Ratio("hopstore, no huge pages", ["memcpy"]),
         ],
     ),
+    **{f"gather-{size}": _width(size) for size in (64, 128, 256, 1024, 4096)},
     "disk": _cold_gather(GATHERED_ROWS),
     "disk-small": _cold_gather(4000),
     "disk-hits": Section(
@@ -223,9 +289,21 @@ SECTIONS = {
             },
         },
         ratios=[
-            Ratio("hopstore", list(_PYG_LOADERS), 6),
-            Ratio("hopstore", [f"{name}, tuned" for name in _PYG_LOADERS]),
+            Ratio("hopstore", list(_PYG_LOADERS), 8),
+            Ratio("hopstore", [f"{name}, tuned" for name in _PYG_LOADERS], 8),
         ],
+    ),
+    "serve": Section(
+        "One batch of 32 seeds with x and y, from Python, 2 cores",
+        "ms",
+        is_rate=False,
+        rounds=9,
+        entries={
+            "hopstore": Entry("hopstore", "serve"),
+            "PyG": Entry("pyg", "serve"),
+            "PyG, tuned": Entry("pyg tuned", "serve"),
+        },
+        ratios=[Ratio("hopstore", ["PyG"], 5), Ratio("hopstore", ["PyG, tuned"])],
     ),
     "load-links": Section(
         "Whole link batches with x and y against PyG, 2 cores",

@@ -29,6 +29,18 @@ def prepare(folder: Path, scale: float) -> None:
     write_dataset(folder / "graph.hop", hs.Graph.from_csc(indptr, indices), x=x, y=y)
 
 
+def prepare_larger(scale: float) -> None:
+    """Write the graph of four times the size, without features."""
+    folder = workload.folder() / "larger"
+    if (folder / "indices.npy").exists():
+        return
+    folder.mkdir(exist_ok=True)
+    indptr, indices = make_graph(round(4 * NODES * scale), seed=0)
+    np.save(folder / "indptr.npy", indptr)
+    np.save(folder / "draft.npy", indices)
+    (folder / "draft.npy").rename(folder / "indices.npy")
+
+
 def prepare_times() -> None:
     """Write random times of the edges, sorted within each node, as pyg-lib needs them."""
     path = workload.folder() / "times.npy"

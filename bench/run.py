@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from plan import SECTIONS, WORKERS, Entry, Section
-from prepare import prepare, prepare_times
+from prepare import prepare, prepare_larger, prepare_times
 from report import Figures, report
 from turns import take_turns
 
@@ -67,6 +67,8 @@ def main() -> None:
     prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
     if "time" in args.only:
         prepare_times()
+    if "larger" in args.only:
+        prepare_larger(args.scale)
     for name in args.only:
         figures = measure(SECTIONS[name], args.peers)
         print("\n".join(report(SECTIONS[name], figures)), flush=True)

@@ -46,18 +46,39 @@ def sampling(
     return trial
 
 
-def gathering(gather: Callable[[NDArray[np.int64]], Any], *, by_id: bool = True) -> Trial:
-    """GB/s. Without `by_id` the rows are consecutive."""
+def gathering(
+    gather: Callable[[NDArray[np.int64]], Any], row_bytes: int = 400, *, by_id: bool = True
+) -> Trial:
+    """GB/s, for the bytes of a batch's features. Without `by_id` the rows are consecutive."""
+    x = workload.x_in_rows_of(row_bytes)
+    count = min(workload.GATHERED_ROWS * 400 // row_bytes, len(x) // 2)
 
     def trial(rng: np.random.Generator) -> dict[str, float]:
-        ids = workload.draw_nodes(rng, workload.GATHERED_ROWS)
+        ids = rng.choice(len(x), count, replace=False)
         if not by_id:
-            ids = np.arange(len(ids)) + rng.integers(workload.num_nodes() - len(ids))
+            ids = np.arange(count) + rng.integers(len(x) - count)
         start = time.perf_counter()
         rows = gather(ids)
         seconds = time.perf_counter() - start
-        workload.check_rows("x", ids, rows)
-        return {"value": np.asarray(rows).nbytes / seconds / 1e9}
+        rows, some = np.asarray(rows), slice(None, None, count // 2000 + 1)
+        workload.require(len(rows) == count and np.array_equal(rows[some], x[ids[some]]), "rows")
+        return {"value": rows.nbytes / seconds / 1e9}
+
+    return trial
+
+
+def serving(make: Callable[[NDArray[np.int64]], Any], check: Callable[[Any], None]) -> Trial:
+    """Milliseconds for one small batch, the median of 50 calls."""
+
+    def trial(rng: np.random.Generator) -> dict[str, float]:
+        times = []
+        for _ in range(50):
+            seeds = workload.draw_nodes(rng, workload.SERVED_SEEDS)
+            start = time.perf_counter()
+            batch = make(seeds)
+            times.append(time.perf_counter() - start)
+        check(batch)
+        return {"value": 1e3 * float(np.median(times))}
 
     return trial
 
@@ -76,12 +97,12 @@ def loading(loader: Iterable[Any], check: Callable[[Any], None]) -> Trial:
 
 
 class FreshSeeds:
-    """A torch sampler of `EPOCH_BATCHES` batches of new nodes, or of half as many of links."""
+    """A torch sampler of `batches` batches of new nodes, or of half as many of links."""
 
-    def __init__(self, *, links: bool = False) -> None:
+    def __init__(self, batches: int = EPOCH_BATCHES, *, links: bool = False) -> None:
         self._rng = np.random.default_rng(0)
         self._count = workload.links().shape[1] if links else workload.num_nodes()
-        self._batches = EPOCH_BATCHES // 2 if links else EPOCH_BATCHES
+        self._batches = batches // 2 if links else batches
 
     def __len__(self) -> int:
         return min(self._batches * workload.BATCH_SIZE, self._count // 2)

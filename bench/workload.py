@@ -18,10 +18,15 @@ BATCH_SIZE = 1024
 FEATURES = 100
 CLASSES = 47
 GATHERED_ROWS = 495_000  # About the nodes of a batch.
+HIDDEN = 256
+SERVED_SEEDS = 32
+EMBEDDING = 5_000_000, 128
+EMBEDDING_IDS = 500_000
 
 
 def folder() -> Path:
-    return Path(os.environ["HOPSTORE_BENCH_DATA"])
+    """A worker with HOPSTORE_BENCH_PART gets another graph, in a folder of that name."""
+    return Path(os.environ["HOPSTORE_BENCH_DATA"], os.environ.get("HOPSTORE_BENCH_PART", ""))
 
 
 @cache
@@ -32,6 +37,12 @@ def mapped(name: str) -> NDArray[Any]:
 
 def num_nodes() -> int:
     return len(mapped("indptr")) - 1
+
+
+def x_in_rows_of(row_bytes: int) -> NDArray[np.float32]:
+    """Return the bytes of x, cut into rows of another width."""
+    values, width = mapped("x").reshape(-1), row_bytes // 4
+    return values[: len(values) // width * width].reshape(-1, width)
 
 
 def parts(suffix: str) -> list[Path]:

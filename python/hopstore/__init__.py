@@ -20,6 +20,9 @@ from hopstore.settings import (
 from hopstore.table import Table
 
 if TYPE_CHECKING:
+    from hopstore.io.checkpoints.checkpoint import Checkpoint, open_checkpoint
+    from hopstore.io.checkpoints.load import load_checkpoint
+    from hopstore.io.checkpoints.save import save_checkpoint
     from hopstore.io.dataset import Dataset
     from hopstore.io.dataset import open_dataset as open
     from hopstore.io.saving.save import save
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 __version__: str = _core.version
 
 __all__ = [
+    "Checkpoint",
     "CommError",
     "Communicator",
     "Dataset",
@@ -37,17 +41,24 @@ __all__ = [
     "get_num_threads",
     "get_pool_limit",
     "init",
+    "load_checkpoint",
     "num_gpus",
     "open",
+    "open_checkpoint",
     "save",
+    "save_checkpoint",
     "set_num_threads",
     "set_pool_limit",
 ]
 
 _LAZY = {
+    "Checkpoint": ("hopstore.io.checkpoints.checkpoint", "Checkpoint"),
     "Dataset": ("hopstore.io.dataset", "Dataset"),
+    "load_checkpoint": ("hopstore.io.checkpoints.load", "load_checkpoint"),
     "open": ("hopstore.io.dataset", "open_dataset"),
+    "open_checkpoint": ("hopstore.io.checkpoints.checkpoint", "open_checkpoint"),
     "save": ("hopstore.io.saving.save", "save"),
+    "save_checkpoint": ("hopstore.io.checkpoints.save", "save_checkpoint"),
 }
 
 if not TYPE_CHECKING:

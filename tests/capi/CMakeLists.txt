@@ -1,7 +1,7 @@
 # The suite takes longer to compile than to run, so it is one file, not optimised, for all backends.
 set(suite
-  main.cpp descriptions_test.cpp files_test.cpp memory_test.cpp ops_test.cpp pointers_test.cpp
-  ranks_test.cpp support.cpp)
+  main.cpp descriptions_test.cpp embedding_test.cpp files_test.cpp memory_test.cpp ops_test.cpp
+  pointers_test.cpp ranks_test.cpp support.cpp)
 
 function(hopstore_capi_test_options target)
   hopstore_warnings(${target})
@@ -11,7 +11,7 @@ endfunction()
 
 add_library(hopstore_capi_suite OBJECT ${suite})
 hopstore_capi_test_options(hopstore_capi_suite)
-set_target_properties(hopstore_capi_suite PROPERTIES UNITY_BUILD ${HOPSTORE_UNITY})
+set_target_properties(hopstore_capi_suite PROPERTIES UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 
 # Like any program, it has a CUDA runtime of its own beside the library's.
 add_executable(hopstore_capi_tests gpu.cpp)

@@ -106,7 +106,7 @@ TEST(Hosts, WhatAPeerSendsIsCheckedBeforeUse) {
       {random_ids(rng, 2000, 100), random_ids(rng, 2000, 100), 100, std::nullopt, values, values});
   const Ids seeds = iota(100);
   std::atomic<int> refusals{0};
-  for (int trial = 0; trial < 150; ++trial) {
+  for (int trial = 0; trial < 250; ++trial) {
     const auto mail = std::make_shared<Mailboxes>();
     mail->hosts = {0, 1};
     std::atomic<int> until_fault{-1};
@@ -118,8 +118,16 @@ TEST(Hosts, WhatAPeerSendsIsCheckedBeforeUse) {
     on_mailboxes(mail, [&](const Communicator& comm) {
       const Graph graph = shard(comm, whole);
       const Table table = shard(comm, Table::copy_of(seeds));
+      const Trainable learned =
+          make_trainable(comm, sharded_zeros(comm, {100, 9}, DType::kFloat32), {Optimizer::kSgd});
       if (comm.rank() == 1) until_fault = trial % 25;
       try {
+        if (trial % 2 == 0) {
+          const Array sums =
+              learned.weights.aggregate(seeds, Ids{0, 3, 100}, {Reduce::kSum, seeds});
+          apply_gradients(comm, learned, std::array{Gradients{Ids{0, 99}, sums}}, 1);
+          static_cast<void>(table.aggregate(seeds, iota(101)));
+        }
         const Sample sample = sample_neighbors(graph, seeds, {.fanouts = {2}, .seed_times = seeds});
         EXPECT_LT(std::ranges::max(to_vector(sample.nodes)), 100);
         table.scatter(seeds, table.gather(seeds));

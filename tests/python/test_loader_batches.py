@@ -232,7 +232,7 @@ def test_pygs_own_code_accepts_the_loader():
         ({"data": Data(num_nodes=2, adj_t=torch.eye(2).to_sparse())}, NotImplementedError, "adj_t"),
         ({"data": HeteroData()}, ValueError, "HeteroData with a node type"),
         ({"neighbor_sampler": object()}, TypeError, "neighbor_sampler"),
-        ({"fuse": "mean"}, NotImplementedError, "fuse"),
+        ({"fuse": "max"}, ValueError, "fuse"),
         ({"subgraph_type": "both"}, ValueError, "subgraph_type.*'both'"),
         ({"subgraph_type": "induced", "disjoint": True}, ValueError, "induced.*disjoint"),
         ({"directed": False, "time_attr": "y"}, ValueError, "induced.*time_attr"),

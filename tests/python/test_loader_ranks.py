@@ -207,7 +207,7 @@ def disagree(comm):
         ({"input_nodes": [1, 2, 200]}, IndexError, "got 200"),
         ({"data": None}, TypeError, "got NoneType"),
         ({"disjoint": True}, ValueError, "same disjoint"),
-        ({"fuse": "mean"}, NotImplementedError, "fuse"),
+        ({"fuse": "max"}, ValueError, "fuse"),
     ]:
         arguments = {"data": data, "num_neighbors": [2], "input_nodes": [1, 2, 3]}
         with pytest.raises(error, match=text):

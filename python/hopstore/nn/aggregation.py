@@ -87,7 +87,9 @@ class _OwnAndMeans(torch.autograd.Function):
         return of_x.to(of_own.dtype), None
 
 
-def _reduced(x: Tensor, ids: Tensor, offsets: Tensor, reduce: str, weights: Tensor | None) -> Tensor:
+def _reduced(
+    x: Tensor, ids: Tensor, offsets: Tensor, reduce: str, weights: Tensor | None
+) -> Tensor:
     stream = _gpu.stream_for(-1, x, ids)
     rows = _arrays.to_core(_OP, "x", x, stream)
     out: Tensor = _arrays.to_torch(
@@ -96,7 +98,9 @@ def _reduced(x: Tensor, ids: Tensor, offsets: Tensor, reduce: str, weights: Tens
     return out
 
 
-def _back(rows: Tensor, ids: Tensor, edges: SortedEdges, count: int, shares: Tensor | None) -> Tensor:
+def _back(
+    rows: Tensor, ids: Tensor, edges: SortedEdges, count: int, shares: Tensor | None
+) -> Tensor:
     """Return for each of `count` sources the sum of `shares * rows[ids]` over its edges."""
     order = edges.sources.argsort(stable=True)
     offsets = (edges.sources + 1).bincount(minlength=count + 1).cumsum(0)

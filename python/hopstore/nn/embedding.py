@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,7 +68,11 @@ class Embedding(nn.Module):
                 raise TypeError(f"[{_OP}] Expected float32, float16 or bfloat16, got {name}.")
             rule = _optimizers.options_of(_OP, optimizer, options)
             self.lr, scale = _size(_OP, "lr", lr), _size(_OP, "std", std)
-            own = int(torch.randint(2**63 - 1, ())) if seed is None else _checks.seed(_OP, "seed", seed)
+            own = (
+                int(torch.randint(2**63 - 1, ()))
+                if seed is None
+                else _checks.seed(_OP, "seed", seed)
+            )
             first = ranks.core.all_gather(b"%d %d" % (own, next(_serials)), _OP)[0]
             drawn, self._serial = map(int, first.split())
 
@@ -138,6 +143,21 @@ class Embedding(nn.Module):
     def tables(self) -> dict[str, Table]:
         """Return all that a checkpoint holds of it: "weight", and the state."""
         return {"weight": self.weight, **self.state}
+
+    def save(self, path: str | os.PathLike[str], ids: Any = None) -> None:
+        """Write a checkpoint of the rows and the optimizer's state. Collective with `comm`.
+
+        `ids` is the Dataset or NodeSet whose nodes the rows are. See `hopstore.save_checkpoint`.
+        """
+        from hopstore.io.checkpoints.save import save_checkpoint
+
+        save_checkpoint(path, {"embedding": self}, ids=None if ids is None else {"embedding": ids})
+
+    def load(self, path: str | os.PathLike[str], ids: Any = None) -> None:
+        """Read what `save` wrote on any number of ranks, and drop the gradients. Collective too."""
+        from hopstore.io.checkpoints.load import load_checkpoint
+
+        load_checkpoint(path, {"embedding": self}, ids=None if ids is None else {"embedding": ids})
 
     def extra_repr(self) -> str:
         sizes = f"{self.num_rows}, {self.dim}, optimizer={self.optimizer!r}, lr={self.lr}"

@@ -25,7 +25,9 @@ class SageLayer(nn.Module):
 
     def forward(self, own: Tensor, means: Tensor, relu: bool = False) -> Tensor:
         dtype = self.lin_l.weight.dtype
-        return sum_of_linears([(self.lin_l, means.to(dtype)), (self.lin_r, own.to(dtype))], relu=relu)
+        return sum_of_linears(
+            [(self.lin_l, means.to(dtype)), (self.lin_r, own.to(dtype))], relu=relu
+        )
 
 
 class GraphSAGE(nn.Module):

@@ -15,7 +15,16 @@ from hopstore import _core
 from hopstore.pyg import fusing
 from hopstore.pyg.attributes import Attribute, StoredAttribute
 from hopstore.pyg.plan import Output, Plan
-from hopstore.pyg.source import AnyAttribute, EdgeKey, Edges, NodeKey, Nodes, Source, ends_of, store_of
+from hopstore.pyg.source import (
+    AnyAttribute,
+    EdgeKey,
+    Edges,
+    NodeKey,
+    Nodes,
+    Source,
+    ends_of,
+    store_of,
+)
 
 _FIELDS = (
     "node",

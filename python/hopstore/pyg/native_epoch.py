@@ -21,7 +21,9 @@ def native_epoch(
 ) -> Epoch:
     source, op = plan.source, loader._op
     # A hook may change the sample, and then nothing can be gathered ahead.
-    ahead = ReadAhead(plan, loader._fused(source)) if loader.transform_sampler_output is None else None
+    ahead = (
+        ReadAhead(plan, loader._fused(source)) if loader.transform_sampler_output is None else None
+    )
     options: dict[str, Any] = {
         "index_dtype": _arrays.dtype_name(source.index_dtype),
         "gpu": source.gpu,

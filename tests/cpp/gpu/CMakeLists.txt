@@ -19,6 +19,7 @@ add_library(hopstore_gpu_suite OBJECT
   fixture.cpp
   graph_test.cpp
   internals_test.cpp
+  learning_test.cpp
   loader_test.cpp
   peers_test.cpp
   placement_test.cpp

@@ -264,6 +264,7 @@ std::string GpuTest::dump(const Batch& batch) {
   std::string text = dump(batch.sample);
   for (const Array& rows : batch.node_rows) text += dump(rows);
   for (const Array& rows : batch.edge_rows) text += dump(rows);
+  for (const Array& rows : batch.means) text += dump(rows);
   return text;
 }
 

@@ -26,8 +26,8 @@ struct GpuLoader : GpuTest {
     spec.sampler = {type.graph.to(graph, stream), type.fanouts};
     std::size_t next = 0;
     for (std::vector<TypedTable>* tables : {&spec.node_tables, &spec.edge_tables}) {
-      for (auto& [table, type_of_rows] : *tables)
-        table = table_of(table.local(), homes[next++ % homes.size()]);
+      for (TypedTable& each : *tables)
+        each.table = table_of(each.table.local(), homes[next++ % homes.size()]);
     }
     wait();
     return spec;
@@ -39,6 +39,7 @@ struct GpuLoader : GpuTest {
                               batch.sample.edges[0].ids};
     arrays.insert(arrays.end(), batch.node_rows.begin(), batch.node_rows.end());
     arrays.insert(arrays.end(), batch.edge_rows.begin(), batch.edge_rows.end());
+    arrays.insert(arrays.end(), batch.means.begin(), batch.means.end());
     for (const Array& array : arrays) {
       EXPECT_TRUE(array.device == kGpu && (array.size() == 0 || is_callers(array)));
     }
@@ -55,6 +56,7 @@ TEST_F(GpuLoader, EveryPlacementGivesTheCpusBatch) {
       for (const DType index : {DType::kInt64, DType::kInt32}) {
         BatchSpec spec = base;
         spec.index_dtype = cpu.index_dtype = index;
+        spec.node_tables[1].is_fused = cpu.node_tables[1].is_fused = below(2) == 0;
         const Ids seeds = random_ids(rng, 5, kNodes);
         const Array given = put(seeds, below(2) == 0 ? kOnHost : kOnGpu);
         expect_like_the_cpu(make_batch(spec, {given}, 3, stream), cpu, seeds, 3);
