@@ -1,4 +1,4 @@
-"""`hopstore verify`: whether a dataset is as it was written."""
+"""`hopstore verify`: whether a dataset or a checkpoint is as it was written."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,12 +7,19 @@ import typer
 
 
 def verify(
-    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A stored dataset.")],
+    dataset: Annotated[
+        Path, typer.Argument(metavar="DATASET", help="A stored dataset, or a checkpoint.")
+    ],
 ) -> None:
-    """Check a dataset's checksums and invariants, and name each damaged file."""
+    """Check the checksums and invariants of a dataset or checkpoint, and name each damaged file."""
+    from hopstore.io.checkpoints import verify as checkpoints
     from hopstore.io.verify import find_damage
 
-    if damage := find_damage(dataset):
+    if checkpoints.is_checkpoint(dataset):
+        damage, advice = checkpoints.find_damage(dataset), "Restore"
+    else:
+        damage, advice = find_damage(dataset), "Import it again, or restore"
+    if damage:
         lines = "".join(f"\n  {each.removeprefix('[verify] ')}" for each in damage)
-        raise ValueError(f"[verify] {dataset} is damaged. Import it again, or restore:{lines}")
+        raise ValueError(f"[verify] {dataset} is damaged. {advice}:{lines}")
     typer.echo(f"{dataset}: OK. Sizes, checksums and invariants hold.")

@@ -61,7 +61,7 @@ class ArrayFile:
     def tasks(self, target: Target) -> Iterator[Task]:
         item, values = npy.item_size(self.dtype), math.prod(self.row_shape)
         if not self.is_fortran:
-            for rows in _cut(target.rows, _TILE_BYTES // (item * values)):
+            for rows in cut(target.rows, _TILE_BYTES // (item * values)):
                 yield partial(self._read_rows, target, rows)
             return
         # A tile is some rows, and a band of their longest axis, so that wide files get long reads.
@@ -70,8 +70,8 @@ class ArrayFile:
         step = _TILE_BYTES // (item * values // extent)
         height = min(step, max(_RUN_BYTES // item, step // extent), len(target.rows))
         columns = np.arange(values).reshape(self.row_shape, order="F")
-        for rows in _cut(target.rows, height):
-            for band in _cut(range(extent), step // len(rows)):
+        for rows in cut(target.rows, height):
+            for band in cut(range(extent), step // len(rows)):
                 chosen = columns.take(band, axis)
                 yield partial(self._read_columns, target, rows, chosen, axis + 1, band.start)
 
@@ -153,6 +153,6 @@ def read_npy_header(op: str, path: str, stream: IO[bytes], size: int) -> NpyHead
     return NpyHeader(shape, dtype, is_fortran and sum(extent > 1 for extent in shape) > 1, offset)
 
 
-def _cut(whole: range, step: int) -> Iterator[range]:
+def cut(whole: range, step: int) -> Iterator[range]:
     step = max(step, 1)
     return (whole[at : at + step] for at in range(0, len(whole), step))

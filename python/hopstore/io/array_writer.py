@@ -79,7 +79,7 @@ class ArrayWriter:
             self._syncing.result()
         os.fsync(self._file.fileno())
         self.close()
-        crc32 = _followed_by(zlib.crc32(header), size) ^ self._crc32
+        crc32 = followed_by(zlib.crc32(header), size) ^ self._crc32
         return Entry(self._path.name, self.dtype, shape, len(header) + size, f"{crc32:08x}")
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class ArrayWriter:
             self._unsynced = 0
 
 
-def _followed_by(crc32: int, size: int) -> int:
+def followed_by(crc32: int, size: int) -> int:
     """What a checksum adds, by exclusive or, to that of `size` bytes that follow its own.
 
     That is its product with x^(8 size) modulo the polynomial, in bits that run from x^0 downward.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hopstore.io.array_writer import ArrayWriter
 from hopstore.io.manifest import MANIFEST, Entry, Manifest, parse, serialize
-from hopstore.io.staging import staged
+from hopstore.io.staging import staged, write_synced
 
 _HELPERS = 8  # Each open array may be waiting for the disk, and checksums must not queue up.
 
@@ -62,10 +62,7 @@ class Draft:
             parse(text)  # What cannot be opened must not replace what can.
         except ValueError as error:
             raise ValueError(f"[write] {self._path}: {error}") from None
-        with (self.folder / MANIFEST).open("xb") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
+        write_synced(self.folder / MANIFEST, text)
 
 
 @contextmanager

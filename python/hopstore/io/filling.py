@@ -159,7 +159,7 @@ def fill(op: str, table: Table, files: Sequence[Source], *, exact: bool = True) 
     for is_plain, group in itertools.groupby(own, lambda each: offsets[each[0]] is not None):
         run = list(group)
         if not is_plain:
-            _run_all(itertools.chain.from_iterable(itertools.starmap(tasks, run)), threads)
+            run_all(itertools.chain.from_iterable(itertools.starmap(tasks, run)), threads)
             continue
         plain = [_core.RowFile(files[i].path, files[i].rows, offsets[i] or 0) for i, _, _ in run]
         (_, first, head), (_, _, tail) = run[0], run[-1]
@@ -167,7 +167,7 @@ def fill(op: str, table: Table, files: Sequence[Source], *, exact: bool = True) 
         _core.read_rows(op, plain, head.start - first, part, stream)
 
 
-def _run_all(tasks: Iterator[Task], threads: int) -> None:
+def run_all(tasks: Iterator[Task], threads: int) -> None:
     """Draw tasks only as threads fall free, stop at a failure, and raise that of the earliest."""
     lock, numbers = threading.Lock(), itertools.count()
     failures: dict[int, BaseException] = {}

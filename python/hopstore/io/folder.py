@@ -1,6 +1,6 @@
-"""Reads the files of one stored dataset through a descriptor of its folder.
+"""Reads the files of one dataset or checkpoint through a descriptor of its folder.
 
-A path may come to name another dataset at any moment; the descriptor never does.
+A path may come to name another folder at any moment; the descriptor never does.
 """
 
 import errno
@@ -12,20 +12,22 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from hopstore.io import npy, staging
-from hopstore.io.manifest import MANIFEST, Entry, Manifest, parse
+from hopstore.io.fields import Kind, Layout
+from hopstore.io.manifest import DATASET, Manifest, parse
 from hopstore.table import Table, map_file
 
 T = TypeVar("T")
 
-_MAX_MANIFEST_BYTES = 256 << 20
+MAX_MANIFEST_BYTES = 256 << 20
 _ATTEMPTS = 100
 
 
 class Folder:
-    """An open dataset folder. Errors name `operation` and the file."""
+    """An open folder. Errors name `operation` and the file."""
 
-    def __init__(self, path: Path, fd: int, operation: str) -> None:
+    def __init__(self, path: Path, fd: int, operation: str, kind: Kind) -> None:
         self.path = path
+        self.kind = kind
         self.operation = operation
         self._fd = fd
 
@@ -45,7 +47,7 @@ class Folder:
             # O_NONBLOCK, or a named pipe in a file's place would hang the call.
             fd = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._fd)
         except FileNotFoundError:
-            problem = "Expected this file of a hopstore dataset, but it is missing."
+            problem = f"Expected this file of a hopstore {self.kind.noun}, but it is missing."
             raise FileNotFoundError(self.describe(file, problem)) from None
         except OSError as error:
             if error.errno == errno.ELOOP:
@@ -60,11 +62,11 @@ class Folder:
             os.close(fd)
 
     def manifest_text(self) -> bytes:
-        with self.open(MANIFEST) as stream:
+        with self.open(self.kind.manifest) as stream:
             size = os.fstat(stream.fileno()).st_size
-            if size > _MAX_MANIFEST_BYTES:
-                problem = f"Expected at most {_MAX_MANIFEST_BYTES} bytes, got {size}."
-                raise ValueError(self.describe(MANIFEST, problem))
+            if size > MAX_MANIFEST_BYTES:
+                problem = f"Expected at most {MAX_MANIFEST_BYTES} bytes, got {size}."
+                raise ValueError(self.describe(self.kind.manifest, problem))
             return stream.read()
 
     def manifest(self) -> Manifest:
@@ -72,37 +74,46 @@ class Folder:
         try:
             return parse(text)
         except ValueError as error:
-            raise ValueError(self.describe(MANIFEST, error)) from None
+            raise ValueError(self.describe(self.kind.manifest, error)) from None
 
-    def map(self, entry: Entry) -> Table:
-        """Maps an array's rows, or a Parquet file's bytes, after checking size and header."""
-        name = str(self.path / entry.file)
+    @contextmanager
+    def open_checked(self, entry: Layout) -> Iterator[BinaryIO]:
+        """Opens a file after checking its size, and an array's header."""
         with self.open(entry.file) as stream:
-            fd = stream.fileno()
-            size = os.fstat(fd).st_size
+            size = os.fstat(stream.fileno()).st_size
             if size != entry.size:
                 state = "incomplete (truncated)" if size < entry.size else "too long"
                 problem = f"Expected {entry.size} bytes, got {size}: the file is {state}."
                 raise ValueError(self.describe(entry.file, problem))
-            if entry.file.endswith(".parquet"):
-                return map_file(fd, name=name, offset=0, shape=(size,), dtype="uint8")
-            if stream.read(npy.DATA_OFFSET) != npy.header(entry.dtype, entry.shape):
+            is_array = entry.file.endswith(".npy")
+            if is_array and stream.read(npy.DATA_OFFSET) != npy.header(entry.dtype, entry.shape):
                 problem = (
                     f"Expected the .npy header of {entry.dtype} {list(entry.shape)}, as the "
                     "manifest says, got another: the file is damaged."
                 )
                 raise ValueError(self.describe(entry.file, problem))
+            yield stream
+
+    def map(self, entry: Layout) -> Table:
+        """Maps an array's rows, or a Parquet file's bytes, after checking size and header."""
+        name = str(self.path / entry.file)
+        with self.open_checked(entry) as stream:
+            fd = stream.fileno()
+            if entry.file.endswith(".parquet"):
+                return map_file(fd, name=name, offset=0, shape=(entry.size,), dtype="uint8")
             return map_file(
                 fd, name=name, offset=npy.DATA_OFFSET, shape=entry.shape, dtype=entry.dtype
             )
 
 
-def read_folder(path: str | os.PathLike[str], operation: str, read: Callable[[Folder], T]) -> T:
-    """Calls `read` on the dataset at `path`, and again if a writer replaces it meanwhile."""
+def read_folder(
+    path: str | os.PathLike[str], operation: str, read: Callable[[Folder], T], kind: Kind = DATASET
+) -> T:
+    """Calls `read` on the folder at `path`, and again if a writer replaces it meanwhile."""
     path = Path(path)
     for _ in range(_ATTEMPTS):
-        fd = _open_folder(path, operation)
-        folder = Folder(path, fd, operation)
+        fd = _open_folder(path, operation, kind)
+        folder = Folder(path, fd, operation, kind)
         try:
             return read(folder)
         except OSError as error:
@@ -112,12 +123,13 @@ def read_folder(path: str | os.PathLike[str], operation: str, read: Callable[[Fo
         finally:
             os.close(fd)
     raise OSError(
-        f"[{operation}] {path}: Expected a dataset, got one replaced during {_ATTEMPTS} attempts."
+        f"[{operation}] {path}: Expected a {kind.noun}, got one replaced during {_ATTEMPTS} "
+        "attempts."
     )
 
 
-def _open_folder(path: Path, operation: str) -> int:
-    expected = f"[{operation}] {path}: Expected the folder of a hopstore dataset"
+def _open_folder(path: Path, operation: str, kind: Kind) -> int:
+    expected = f"[{operation}] {path}: Expected the folder of a hopstore {kind.noun}"
     # The second look at `path` is for a two-step swap that ended during the search.
     for locate in (Path, staging.parked, Path):
         try:
@@ -126,7 +138,5 @@ def _open_folder(path: Path, operation: str) -> int:
         except FileNotFoundError:
             continue
         except NotADirectoryError:
-            raise NotADirectoryError(
-                f"{expected}, got a file. `hopstore import` makes datasets from files."
-            ) from None
+            raise NotADirectoryError(f"{expected}, got a file.{kind.advice}") from None
     raise FileNotFoundError(f"{expected}, but the path does not exist.")

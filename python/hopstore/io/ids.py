@@ -1,8 +1,10 @@
-"""The nodes' original ids: stored as Parquet, read on first use, and looked up."""
+"""The nodes' original ids: stored as Parquet, read on first use, looked up and fingerprinted."""
 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from hopstore.table import Table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_BATCH = 1 << 18
 
 
 def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
@@ -49,6 +53,62 @@ def checked_ids(ids: Any, num_nodes: int) -> tuple[str, Any]:
 
 def decode_ids(file: Table, entry: Entry) -> NDArray[Any]:
     """Reads a mapped Parquet file. Raises ValueError, to which the caller adds the file's name."""
+    with _reading(file, entry) as reader:
+        column = reader.read(use_threads=False).column("id")
+    _require_ids(entry, column.type, len(column), column.null_count)
+    ids: NDArray[Any] = column.to_numpy()
+    return ids
+
+
+def fingerprint_stored(file: Table, entry: Entry) -> str:
+    """Hashes the ids in a mapped Parquet file, a batch at a time. Raises like `decode_ids`."""
+    with _reading(file, entry) as reader:
+        kind, count = reader.schema_arrow.field("id").type, reader.metadata.num_rows
+        _require_ids(entry, kind, count, 0)
+
+        def columns() -> Iterator[Any]:
+            for batch in reader.iter_batches(_BATCH, columns=["id"], use_threads=False):
+                _require_ids(entry, kind, count, batch.column(0).null_count)
+                yield batch.column(0)
+
+        if entry.dtype == "string":
+            return _fingerprint_strings(columns())
+        return _fingerprint_integers(column.to_numpy() for column in columns())
+
+
+def fingerprint_rows(count: int) -> str:
+    """Hashes the ids of nodes that go by their row numbers."""
+    starts = range(0, count, _BATCH)
+    return _fingerprint_integers(np.arange(i, min(i + _BATCH, count), dtype="<i8") for i in starts)
+
+
+# docs/checkpoints.md specifies these two.
+def _fingerprint_integers(batches: Iterable[NDArray[Any]]) -> str:
+    import hashlib
+
+    values, sign = hashlib.sha256(), b"+"
+    for batch in batches:
+        values.update(batch.data)
+        sign = b"-" if (batch < 0).any() else sign  # -1 and 2^64 - 1 have the same bytes.
+    values.update(sign)
+    return values.hexdigest()
+
+
+def _fingerprint_strings(columns: Iterable[Any]) -> str:
+    import hashlib
+
+    text, lengths = hashlib.sha256(), hashlib.sha256()
+    for column in columns:
+        wide = column.cast("large_string")
+        _, starts, content = wide.buffers()
+        offsets = np.frombuffer(starts, "<i8", len(wide) + 1, 8 * wide.offset)
+        lengths.update(np.diff(offsets).data)
+        text.update(memoryview(content or b"")[offsets[0] : offsets[-1]])
+    return hashlib.sha256(lengths.digest() + text.digest()).hexdigest()
+
+
+@contextmanager
+def _reading(file: Table, entry: Entry) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -58,15 +118,15 @@ def decode_ids(file: Table, entry: Entry) -> NDArray[Any]:
     if crc32 != entry.crc32:
         raise ValueError(f"Expected checksum {entry.crc32}, got {crc32}: the file is damaged.")
     try:
-        reader = pq.ParquetFile(pa.BufferReader(pa.py_buffer(content)), pre_buffer=False)
-        column = reader.read(use_threads=False).column("id")
+        yield pq.ParquetFile(pa.BufferReader(pa.py_buffer(content)), pre_buffer=False)
     except (pa.ArrowException, OSError, KeyError) as error:
         raise ValueError(f"Expected Parquet with a column 'id', got: {error}") from None
-    dtype, count = str(column.type).removeprefix("large_"), len(column) - column.null_count
-    if (dtype, count, column.null_count) != (entry.dtype, entry.shape[0], 0):
+
+
+def _require_ids(entry: Entry, kind: Any, rows: int, nulls: int) -> None:
+    dtype, count = str(kind).removeprefix("large_"), rows - nulls
+    if (dtype, count, nulls) != (entry.dtype, entry.shape[0], 0):
         raise ValueError(f"Expected {entry.shape[0]} ids of {entry.dtype}, got {count} of {dtype}.")
-    ids: NDArray[Any] = column.to_numpy()
-    return ids
 
 
 class IdIndex:

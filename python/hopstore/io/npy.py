@@ -1,5 +1,6 @@
-"""The one form of .npy file that a dataset holds: little-endian, C order, data at byte 4096."""
+"""The one form of .npy file that hopstore stores: little-endian, C order, data at byte 4096."""
 
+import math
 from collections.abc import Sequence
 
 DATA_OFFSET = 4096
@@ -26,6 +27,10 @@ _MAGIC = b"\x93NUMPY\x01\x00"
 
 def item_size(dtype: str) -> int:
     return int(DESCRIPTORS[dtype][2:])
+
+
+def file_size(dtype: str, shape: Sequence[int]) -> int:
+    return DATA_OFFSET + math.prod(shape) * item_size(dtype)
 
 
 def header(dtype: str, shape: Sequence[int]) -> bytes:

@@ -10,7 +10,7 @@ from hopstore._numpy import np
 from hopstore.comm import Communicator
 from hopstore.graph import Graph, from_all_tables
 from hopstore.io.folder import Folder
-from hopstore.io.ids import IdIndex, decode_ids
+from hopstore.io.ids import IdIndex, decode_ids, fingerprint_rows, fingerprint_stored
 from hopstore.io.manifest import SPLITS, EdgeType, NodeType
 from hopstore.table import Table
 
@@ -80,6 +80,17 @@ class NodeSet:
             return IdIndex(np.arange(self.num_nodes, dtype=np.int64))
         try:
             return IdIndex(decode_ids(self._tables["ids"], entry))
+        except ValueError as error:
+            raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """A hash of the original ids in row order, for checkpoints."""
+        entry = self._entries.get("ids")
+        if entry is None:
+            return fingerprint_rows(self.num_nodes)
+        try:
+            return fingerprint_stored(self._tables["ids"], entry)
         except ValueError as error:
             raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
 

@@ -1,8 +1,8 @@
-"""Puts a finished folder in a dataset's place, so that the dataset is whole or absent.
+"""Puts a finished folder in the place of a dataset or checkpoint, so that it is whole or absent.
 
 Each writer owns a hidden workspace beside the target. It holds `lock`, locked for as long as the
-writer lives, and `new`, the dataset being written. Where two folders cannot be exchanged in one
-step, the previous dataset is parked there as `old`.
+writer lives, and `new`, the folder being written. Where two folders cannot be exchanged in one
+step, the previous one is parked there as `old`.
 """
 
 import ctypes
@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hopstore.io.manifest import DATA_FILE, MANIFEST
+from hopstore.io.fields import Kind
+from hopstore.io.manifest import DATASET
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -23,8 +24,8 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
 _ATTEMPTS = 16
 
 
-def check_target(path: Path) -> None:
-    """Refuses a target whose replacement would delete anything but a dataset."""
+def check_target(path: Path, kind: Kind = DATASET) -> None:
+    """Refuses a target whose replacement would delete anything but a folder of `kind`."""
     try:
         names = {entry.name for entry in path.iterdir()}
     except FileNotFoundError:
@@ -32,54 +33,66 @@ def check_target(path: Path) -> None:
     except NotADirectoryError:
         problem = "a file"
     else:
-        arrays = {name for name in names if DATA_FILE.fullmatch(name)}
-        # Data files without a readable manifest are a damaged dataset, which importing repairs.
-        is_dataset = bool(arrays) or _has_our_manifest(path)
-        foreign = sorted(names - arrays - ({MANIFEST, ".DS_Store"} if is_dataset else set()))
+        arrays = {name for name in names if kind.data_file.fullmatch(name)}
+        # Data files without a readable manifest are a damaged one, which writing repairs.
+        is_ours = bool(arrays) or _has_our_manifest(path, kind)
+        foreign = sorted(names - arrays - ({kind.manifest, ".DS_Store"} if is_ours else set()))
         if not foreign:
             return
         problem = f"a folder that holds {foreign[0]!r}"
     raise FileExistsError(
-        f"[write] {path}: Expected a new path, an empty folder or a hopstore dataset with nothing "
-        f"else in it, got {problem}. It is left as it is; choose another path."
+        f"[{kind.writer}] {path}: Expected a new path, an empty folder or a hopstore {kind.noun} "
+        f"with nothing else in it, got {problem}. It is left as it is; choose another path."
     )
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def staged(path: Path, kind: Kind = DATASET) -> Iterator[Path]:
     """Yields an empty folder that takes the place of `path` if the block ends without error.
 
     The caller syncs the files that it writes there.
     """
-    check_target(path)
+    check_target(path, kind)
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     _sweep(target)
-    workspace, lock = _claim(target)
+    workspace, lock = _claim(target, kind)
     try:
         (workspace / "new").mkdir()
         yield workspace / "new"
         _sync(workspace / "new")
-        _publish(workspace, target)
+        _publish(workspace, target, kind)
         _sync(target.parent)
     finally:
         _discard(workspace, target)
         os.close(lock)
 
 
+def joined(path: Path, workspace: str) -> Path:
+    """Where this process finds the folder that another has staged for `path` in `workspace`."""
+    return Path(os.path.realpath(path)).with_name(workspace) / "new"
+
+
+def write_synced(path: Path, content: bytes) -> None:
+    with path.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
 def parked(path: Path) -> Path | None:
-    """The dataset that belongs at `path` while a two-step swap is, or died, between its steps."""
+    """The folder that belongs at `path` while a two-step swap is, or died, between its steps."""
     for workspace in _workspaces(Path(os.path.realpath(path))):
         if _is_mid_swap(workspace):
             return workspace / "old"
     return None
 
 
-def _has_our_manifest(path: Path) -> bool:
-    if not (path / MANIFEST).is_file():
+def _has_our_manifest(path: Path, kind: Kind) -> bool:
+    if not (path / kind.manifest).is_file():
         return False
-    with (path / MANIFEST).open("rb") as stream:
-        return b'"format": "hopstore"' in stream.read(64)
+    with (path / kind.manifest).open("rb") as stream:
+        return f'"format": "{kind.format}"'.encode() in stream.read(64)
 
 
 def _prefix(target: Path) -> str:
@@ -121,14 +134,16 @@ def _lock(workspace: Path, *, owner: bool) -> int | None:
     return None
 
 
-def _claim(target: Path) -> tuple[Path, int]:
+def _claim(target: Path, kind: Kind) -> tuple[Path, int]:
     for _ in range(_ATTEMPTS):
         workspace = target.with_name(_prefix(target) + os.urandom(6).hex())
         workspace.mkdir()
         lock = _lock(workspace, owner=True)
         if lock is not None:
             return workspace, lock
-    raise OSError(f"[write] {target}: Expected to lock a folder beside it, got each one taken.")
+    raise OSError(
+        f"[{kind.writer}] {target}: Expected to lock a folder beside it, got each one taken."
+    )
 
 
 def _sweep(target: Path) -> None:
@@ -153,10 +168,10 @@ def _discard(workspace: Path, target: Path) -> None:
         workspace.rmdir()
 
 
-def _publish(workspace: Path, target: Path) -> None:
+def _publish(workspace: Path, target: Path, kind: Kind) -> None:
     new, old = workspace / "new", workspace / "old"
     for _ in range(_ATTEMPTS):  # Repeats only when another writer gets in between two steps.
-        check_target(target)
+        check_target(target, kind)
         try:
             new.rename(target)
             return
@@ -170,7 +185,7 @@ def _publish(workspace: Path, target: Path) -> None:
                 old.rename(workspace / "trash")
                 shutil.rmtree(workspace / "trash")
             target.rename(old)
-    raise OSError(f"[write] {target}: Expected to replace it, got outrun by other writers.")
+    raise OSError(f"[{kind.writer}] {target}: Expected to replace it, got outrun by other writers.")
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hopstore.io import scanning
+from hopstore.io.fields import require_unchanged
 from hopstore.io.folder import Folder, read_folder
 from hopstore.io.ids import decode_ids
-from hopstore.io.manifest import MANIFEST, SPLITS, EdgeType, Entry, NodeType, is_unchanged
+from hopstore.io.manifest import MANIFEST, SPLITS, EdgeType, Entry, NodeType
 
 _CHUNK_BYTES = 4 << 20
 _IDS_A_PASS = 1 << 27  # Edge ids, at a byte each.
@@ -29,9 +30,10 @@ def find_damage(path: str | os.PathLike[str]) -> list[str]:
 def _find_damage(folder: Folder) -> list[str]:
     manifest = folder.manifest()
     damage = []
-    if not is_unchanged(folder.manifest_text()):
-        problem = "Expected it to match its own checksum, got a file changed since it was written."
-        damage.append(folder.describe(MANIFEST, problem))
+    try:
+        require_unchanged(folder.manifest_text())
+    except ValueError as error:
+        damage.append(folder.describe(MANIFEST, error))
 
     sizes = {each.name: each.num_nodes for each in manifest.node_types}
     types: list[NodeType | EdgeType] = [*manifest.node_types, *manifest.edge_types]
