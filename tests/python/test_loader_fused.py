@@ -43,10 +43,10 @@ def assert_epochs(fused, plain):
 
 @pytest.mark.parametrize("options", [{}, {"disjoint": True}, {"replace": True}])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_fused_batch_is_the_same_sample(table_backend, options, dtype):
+def test_a_fused_batch_is_the_same_sample(backend, options, dtype):
     data = random_data(200, 500)  # Some nodes have no edges.
     data.x, data.edge_index = data.x.to(dtype), data.edge_index.to(torch.int32)
-    fused = loader_on(table_backend, data, [3, 2], fuse="mean", **OPTIONS, **options)
+    fused = loader_on(backend, data, [3, 2], fuse="mean", **OPTIONS, **options)
     assert_epochs(fused, NeighborLoader(data, [3, 2], **OPTIONS, **options))
 
 

@@ -28,8 +28,8 @@ def fused_attributes(op: str, source: Source) -> dict[NodeKey, Attribute]:
         for x in (each for each in nodes.attributes if each.key == "x"):
             if not isinstance(x, Attribute) or x.dim != 0 or not _has_rows(x):
                 raise ValueError(
-                    f"[{op}] Expected {named('x', key)} to be a dense array or a hopstore table for "
-                    "fuse='mean', got something else, or one in a store that is not hopstore's."
+                    f"[{op}] Expected {named('x', key)} to be a dense array or a hopstore table "
+                    "for fuse='mean', got something else, or one in a store of another library."
                 )
             found[key] = x
     if not found:
