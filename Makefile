@@ -22,7 +22,7 @@ PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses $(JOBS) --maxs
 
 .PHONY: setup demo test build-tests test-cpp test-python test-simulated asan tsan lint lint-python \
     lint-cpp format stubs linked parity bench bench-import bench-drop-ins bench-ranks bench-hosts \
-    gpu-check gpu-wheels clean
+    chart release-check gpu-check gpu-wheels clean
 
 setup: .venv/.installed
 
@@ -142,7 +142,12 @@ parity: linked
 
 bench: setup | $(PEERS)/pyg $(PEERS)/dgl
 	$(BIN)/python bench/run.py --data build/bench --peers $(PEERS) $(if $(ONLY),--only $(ONLY)) \
-	    $(if $(SCALE),--scale $(SCALE))
+	    $(if $(SCALE),--scale $(SCALE),--ratios build/bench/ratios.json)
+
+# The README's, from the last `make bench`.
+chart: .venv/.tools
+	$(BIN)/pip install --quiet matplotlib
+	$(BIN)/python bench/chart.py build/bench/ratios.json docs/speed.svg
 
 bench-import: setup | $(PEERS)/pyg
 	$(BIN)/python bench/run_import.py --data build/bench --peers $(PEERS) \
@@ -159,6 +164,9 @@ bench-ranks: setup
 bench-hosts: linked
 	$(IN_PYG) bench/run_hosts.py --data build/bench $(if $(ONLY),--only $(ONLY)) \
 	    $(if $(SCALE),--scale $(SCALE))
+
+release-check:
+	PYTHON=$(PYTHON) tools/release_check.sh $(ONLY)
 
 # Unlike the others it sets nothing up, since a machine with a GPU may have no network.
 gpu-check:

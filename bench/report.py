@@ -19,17 +19,28 @@ def _verdict(met: Any) -> str:
     return "met" if met else MISSED
 
 
-def ratio_row(section: Section, figures: Figures, ratio: Ratio) -> str:
+def compare(section: Section, figures: Figures, ratio: Ratio) -> tuple[str, float, list[float]]:
+    """Return the best peer, the ratio of the medians, and that of each round."""
+
     def speeds(name: str) -> np.typing.NDArray[np.float64]:
         values = np.array([result[ratio.time or "value"] for result in figures[name]])
         return values if section.is_rate and not ratio.time else 1 / values
 
     peer = max(ratio.peers, key=lambda name: float(np.median(speeds(name))))
     middle = float(np.median(speeds(ratio.ours)) / np.median(speeds(peer)))
+    return peer, middle, list(speeds(ratio.ours) / speeds(peer))
+
+
+def ratios_of(section: Section, figures: Figures) -> dict[str, float]:
+    compared = ((ratio.ours, *compare(section, figures, ratio)) for ratio in section.ratios)
+    return {f"{ours} / {peer}": round(middle, 2) for ours, peer, middle, _ in compared}
+
+
+def ratio_row(section: Section, figures: Figures, ratio: Ratio) -> str:
+    peer, middle, by_round = compare(section, figures, ratio)
     verdict = ""
     if ratio.target is not None:
         verdict = f"{ratio.target:.3g}, {_verdict(middle >= ratio.target)}"
-    by_round = list(speeds(ratio.ours) / speeds(peer))
     return f"| {ratio.ours} | {peer} | {spread(middle, by_round)} | {verdict} |"
 
 

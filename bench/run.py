@@ -13,7 +13,7 @@ from pathlib import Path
 
 from plan import SECTIONS, WORKERS, Entry, Section
 from prepare import prepare, prepare_larger, prepare_times
-from report import Figures, report
+from report import Figures, ratios_of, report
 from turns import take_turns
 
 
@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, required=True, help="holds the pyg and dgl prefixes")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--ratios", type=Path, help="a JSON file whose sections are updated")
     args = parser.parse_args()
 
     # The targets are for two cores, also on a machine with more.
@@ -72,6 +73,10 @@ def main() -> None:
     for name in args.only:
         figures = measure(SECTIONS[name], args.peers)
         print("\n".join(report(SECTIONS[name], figures)), flush=True)
+        if args.ratios is not None:
+            known = json.loads(args.ratios.read_text()) if args.ratios.exists() else {}
+            known[name] = ratios_of(SECTIONS[name], figures)
+            args.ratios.write_text(json.dumps(known, indent=2, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":
