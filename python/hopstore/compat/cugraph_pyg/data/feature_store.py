@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -43,7 +44,8 @@ class _Store(pyg.FeatureStore):
             if self._comm.num_hosts > 1:
                 self._go_across_hosts(self._wm_comm)
         if isinstance(tensor, DistTensor):
-            tensor = tensor._table
+            with nullcontext() if self._comm is None else self._comm._checking(PUT):
+                tensor = tensor._shared_table(PUT)
         return super().put_tensor(tensor, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,7 +64,7 @@ class _Store(pyg.FeatureStore):
         return _sources.as_rows(PUT, "tensor", tensor)
 
     def _pair(self, table: Table, index: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        ids, rows = _access.pair(PUT, table, index, rows)
+        ids, rows = _access.pair(PUT, table.shape, index, rows)
         kept = ids >= 0
         return (ids, rows) if kept.all() else (ids[kept], rows[kept.to(rows.device)])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hopstore.compat.pylibwholegraph.torch import _files
 from hopstore.pyg import indexing
 
 _WHOLE_SUFFIXES = (".pt", ".pth", ".npy")
@@ -53,11 +51,3 @@ def whole_rows(op: str, src: Any) -> Tensor:
             f"a {type(src).__name__}."
         )
     return as_rows(op, "src", src)
-
-
-def parquet_width(src: Any, dtype: Any, file_format: str, columns: Any) -> int:
-    """Return the number of columns, also of a single one. Binary files raise for a width."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Loading gives them.
-        shape = _files.resolve(src, dtype, file_format=file_format, columns=columns).shape
-    return (*shape, 1)[1]

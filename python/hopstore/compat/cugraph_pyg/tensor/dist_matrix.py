@@ -101,7 +101,7 @@ class DistMatrix:
             parts = sorted(zip((self._col, self._row), val, strict=True), key=lambda p: p[0].shape)
             shorter = parts[0][0]._table
             pairs = [
-                _access.pair(_OP, shorter, idx, indexing.as_tensor(_OP, "val", values))
+                _access.pair(_OP, shorter.shape, idx, indexing.as_tensor(_OP, "val", values))
                 for _, values in parts
             ]
             for (target, _), (ids, rows) in zip(parts, pairs, strict=True):

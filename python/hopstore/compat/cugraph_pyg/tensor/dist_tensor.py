@@ -14,8 +14,8 @@ from hopstore.compat._warning import warn
 from hopstore.compat.cugraph_pyg import _access
 from hopstore.compat.cugraph_pyg.tensor import _sources
 from hopstore.compat.pylibwholegraph._errors import raises_out_of_range
+from hopstore.compat.pylibwholegraph.torch import _id_order, embedding, wholememory_ops
 from hopstore.compat.pylibwholegraph.torch import tensor as wg
-from hopstore.compat.pylibwholegraph.torch import wholememory_ops
 from hopstore.compat.pylibwholegraph.torch.comm import (
     WholeMemoryCommunicator,
     get_global_communicator,
@@ -61,7 +61,6 @@ class DistTensor:
                 warn(f"[{op}] The arguments {[*args, *kwargs]} are ignored.")
             self._comm: WholeMemoryCommunicator | None = comm
             self._memory_type, self._location = _memory_type(op, backend), device
-            place = comm, self._memory_type, device
             sizes = None if shape is None else self._checked_shape(shape)
             rows = None
             if src is not None and not _sources.is_file_list(src):
@@ -87,25 +86,21 @@ class DistTensor:
                         f"[{op}] {file_format=}, {columns=} and {last_dim_size=} are ignored, "
                         "since src is not binary or Parquet files."
                     )
-                made = wg.create_wholememory_tensor(*place, sizes, dtype, None, partition_book)
+                made = self._make_zeros(sizes, dtype, partition_book)
             else:
                 if last_dim_size is None and sizes is not None:
                     last_dim_size = (*sizes, 0)[1]
-                if last_dim_size is None and expected_shape is None and 1 not in self._DIMS:
-                    last_dim_size = _sources.parquet_width(src, dtype, file_format, columns)
-                made = wg.create_wholememory_tensor_from_filelist(
-                    *place,
+                made = self._make_from_files(
                     src,
                     dtype,
                     last_dim_size,
-                    tensor_entry_partition=partition_book,
+                    partition_book,
                     file_format=file_format,
                     expected_shape=expected_shape,
                     fail_on_dtype_mismatch=fail_on_dtype_mismatch,
                     columns=columns,
                 )
             self._table: Table = made.table
-            self._checked_shape(self.shape)
             if rows is not None:
                 self.load_from_global_tensor(rows)
 
@@ -190,10 +185,7 @@ class DistTensor:
                         f"[{op}] Expected the shape {self.shape}, got {tuple(rows.shape)}."
                     )
                 finish_work(self._table)
-            own = self._table.local_range
-            self._fill(rows[own.start : own.stop])
-            core = self._table.core
-            _core.note_own_writes(op, core, _gpu.stream_for(core.placement.gpu))
+            self._fill_from_whole(op, rows)
 
     def load_from_local_tensor(self, tensor: Any) -> None:
         """Set this rank's rows. The others see them after a barrier."""
@@ -220,8 +212,8 @@ class DistTensor:
         """Scatter `val`, cast to `dtype`. Collective unless the backend is "vmm"."""
         op = type(self).__name__
         with self._scattering():
-            ids, rows = _access.pair(op, self._table, idx, indexing.as_tensor(op, "val", val))
-            self._tensor.scatter(rows.to(self.dtype), ids)
+            ids, rows = _access.pair(op, self.shape, idx, indexing.as_tensor(op, "val", val))
+            self._tensor.scatter(rows.to(self.dtype), self._rows_of(op, ids))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_comm": None}
@@ -247,6 +239,34 @@ class DistTensor:
         """Return a block that fails on all ranks, if a scatter is collective."""
         return wholememory_ops.scattering(self._tensor._inner)
 
+    @property
+    def _place(self) -> tuple[WholeMemoryCommunicator, str, str]:
+        return self.get_comm(), self._memory_type, self._location
+
+    def _make_zeros(
+        self, sizes: Sequence[int], dtype: torch.dtype, cuts: Sequence[int] | None
+    ) -> wg.WholeMemoryTensor:
+        return wg.create_wholememory_tensor(*self._place, sizes, dtype, None, cuts)
+
+    def _make_from_files(
+        self, src: Any, dtype: torch.dtype, width: int | None, cuts: Any, **options: Any
+    ) -> wg.WholeMemoryTensor:
+        return wg.create_wholememory_tensor_from_filelist(
+            *self._place, src, dtype, width, tensor_entry_partition=cuts, **options
+        )
+
+    def _shared_table(self, op: str) -> Table:
+        """Return the table, for a reader that takes ids for its rows."""
+        return self._table
+
+    def _rows_of(self, op: str, ids: Tensor) -> Tensor:
+        return ids
+
+    def _fill_from_whole(self, op: str, rows: Tensor) -> None:
+        own, core = self._table.local_range, self._table.core
+        self._fill(rows[own.start : own.stop])
+        _core.note_own_writes(op, core, _gpu.stream_for(core.placement.gpu))
+
     def _fill(self, rows: Tensor) -> None:
         self.get_local_tensor(host_view=self._location == "cpu").copy_(rows)
         finish_work(self._table)
@@ -261,10 +281,18 @@ class DistTensor:
 
 
 class DistEmbedding(DistTensor):
-    """A 2-D DistTensor with a name. It takes no gradients."""
+    """A 2-D DistTensor with a name, over a WholeMemoryEmbedding.
+
+    Indexing takes no gradients. To train it, give `_embedding` to pylibwholegraph's optimizer and
+    module. Only `get_local_tensor` and its kin show the order of `round_robin_size`.
+    """
 
     _DIMS = (2,)
     _name: str | None = None
+    # A feature store's tensor and an unpickled one have neither. The second outlives `finalize`.
+    _whole: embedding.WholeMemoryEmbedding | None = None
+    _reader: _core.WholeEmbedding | None = None
+    _is_dealt = False
 
     def __init__(
         self,
@@ -280,14 +308,14 @@ class DistEmbedding(DistTensor):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        op = "DistEmbedding"
-        with get_global_communicator().native.together(op):
-            _checks.integer(op, "gather_sms", gather_sms)
-            _checks.refuse_unsupported(
-                op, cache_policy=(cache_policy, None), round_robin_size=(round_robin_size, 0)
-            )
-            super().__init__(src, shape, dtype, device, partition_book, backend, **kwargs)
         self._name = name
+        self._options: dict[str, Any] = {
+            "cache_policy": cache_policy,
+            "gather_sms": gather_sms,
+            "round_robin_size": round_robin_size,
+            "pad_rows": False,  # Padded rows are a view, which a store could not cache.
+        }
+        super().__init__(src, shape, dtype, device, partition_book, backend, **kwargs)
 
     @classmethod
     def from_tensor(  # type: ignore[override]
@@ -317,6 +345,79 @@ class DistEmbedding(DistTensor):
     @property
     def name(self) -> str | None:
         return self._name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._table.shape if self._whole is None else tuple(self._whole._inner.plan.shape)
+
+    def load_from_local_tensor(self, tensor: Any) -> None:
+        """Set this rank's rows, as they are stored. Collective if there is a cache policy."""
+        if self._whole is None or self._whole.wmb_cache_policy is None:
+            super().load_from_local_tensor(tensor)
+            return
+        with self.get_comm().native.together("load_from_local_tensor"):
+            self._whole.drop_all_cache()
+            super().load_from_local_tensor(tensor)
+
+    def __getitem__(self, idx: Any) -> Tensor:
+        op, reader = "DistEmbedding", self._reader
+        if reader is None:
+            return super().__getitem__(idx)
+        dtype, adjust = self._table.dtype, bool(self._embedding.adjust_cache)
+
+        def read(ids: _core.Array, stream: _core.Stream) -> _core.Array:
+            return reader.gather(op, ids, dtype, adjust, stream)
+
+        return _access.gather_by(op, self._table, self.shape[0], idx, read)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._shared_table("pickle")
+        return {**super().__getstate__(), "_whole": None, "_reader": None, "_options": {}}
+
+    @property
+    def _embedding(self) -> embedding.WholeMemoryEmbedding:
+        """Upstream's name for it. For a feature store's tensor, the first use is collective."""
+        if self._whole is None:
+            self._whole = embedding.WholeMemoryEmbedding._over("DistEmbedding", self._tensor)
+        return self._whole
+
+    def _make_zeros(
+        self, sizes: Sequence[int], dtype: torch.dtype, cuts: Sequence[int] | None
+    ) -> wg.WholeMemoryTensor:
+        options = {**self._options, "embedding_entry_partition": cuts}
+        return self._keep(embedding.create_embedding(*self._place, dtype, sizes, **options))
+
+    def _make_from_files(
+        self, src: Any, dtype: torch.dtype, width: int | None, cuts: Any, **options: Any
+    ) -> wg.WholeMemoryTensor:
+        options.update(self._options, embedding_entry_partition=cuts)
+        return self._keep(
+            embedding.create_embedding_from_filelist(*self._place, src, dtype, width, **options)
+        )
+
+    def _keep(self, whole: embedding.WholeMemoryEmbedding) -> wg.WholeMemoryTensor:
+        self._whole, self._reader = whole, whole._inner.core
+        self._is_dealt = _id_order.is_dealt(whole._inner)
+        return whole.get_embedding_tensor()
+
+    def _shared_table(self, op: str) -> Table:
+        if self._is_dealt:
+            raise NotImplementedError(
+                f"[{op}] Expected a DistEmbedding whose rows are in the order of its ids, got one "
+                f"with round_robin_size={self._options['round_robin_size']}."
+            )
+        return self._table
+
+    def _rows_of(self, op: str, ids: Tensor) -> Tensor:
+        return _id_order.rows_of(op, self._embedding._inner, ids) if self._is_dealt else ids
+
+    def _fill_from_whole(self, op: str, rows: Tensor) -> None:
+        if not self._is_dealt:
+            super()._fill_from_whole(op, rows)
+            return
+        with _id_order.writing(op, self._embedding._inner, self._tensor) as ordered:
+            own, first = ordered.get_local_tensor(host_view=True)
+            own.copy_(rows[first : first + len(own)])
 
     def _describe(self) -> str:
         return (f"name={self._name}, " if self._name else "") + super()._describe()

@@ -39,6 +39,20 @@ class WholeMemoryDistributedBackend(IntEnum):
     DbNVSHMEM = 2
 
 
+class WholeMemoryAccessType(IntEnum):
+    AtNone = 0
+    AtReadOnly = 1
+    AtReadWrite = 2
+
+
+class WholeMemoryOptimizerType(IntEnum):
+    OptNone = 0
+    OptSgd = 1
+    OptLazyAdam = 2
+    OptRmsProp = 3
+    OptAdaGrad = 4
+
+
 class WholeMemoryLogLevel(IntEnum):
     LevFatal = 0
     LevError = 1

@@ -20,6 +20,7 @@ from hopstore.compat.pylibwholegraph.binding._enums import (
 from hopstore.compat.pylibwholegraph.binding._views import Importer, export
 
 if TYPE_CHECKING:
+    from hopstore.compat.pylibwholegraph.binding._embedding import PyWholeMemoryEmbedding
     from hopstore.compat.pylibwholegraph.binding._tensor import PyWholeMemoryTensor
 
 
@@ -28,7 +29,9 @@ class PyWholeMemoryHandle:
         self, table: _core.Table, comm: PyWholeMemoryComm, memory_type: Any, location: Any
     ) -> None:
         self.memory = comm.memory("handle", memory_type, location)
-        self.tensors: weakref.WeakSet[PyWholeMemoryTensor] = weakref.WeakSet()
+        self.tensors: weakref.WeakSet[PyWholeMemoryTensor | PyWholeMemoryEmbedding] = (
+            weakref.WeakSet()
+        )
         self._table: _core.Table | None = table
         self._comm = comm
         self._type = WholeMemoryMemoryType(memory_type)

@@ -8,12 +8,15 @@ from hopstore.compat.pylibwholegraph.binding._communicator import (
     fork_get_gpu_count,
     init,
 )
+from hopstore.compat.pylibwholegraph.binding._embedding import PyWholeMemoryEmbedding
 from hopstore.compat.pylibwholegraph.binding._enums import (
+    WholeMemoryAccessType,
     WholeMemoryDataType,
     WholeMemoryDistributedBackend,
     WholeMemoryLogLevel,
     WholeMemoryMemoryLocation,
     WholeMemoryMemoryType,
+    WholeMemoryOptimizerType,
 )
 from hopstore.compat.pylibwholegraph.binding._env import (
     WrappedLocalTensor,
@@ -30,13 +33,16 @@ from hopstore.compat.pylibwholegraph.binding._tensor import (
 
 __all__ = [
     "PyWholeMemoryComm",
+    "PyWholeMemoryEmbedding",
     "PyWholeMemoryHandle",
     "PyWholeMemoryTensor",
+    "WholeMemoryAccessType",
     "WholeMemoryDataType",
     "WholeMemoryDistributedBackend",
     "WholeMemoryLogLevel",
     "WholeMemoryMemoryLocation",
     "WholeMemoryMemoryType",
+    "WholeMemoryOptimizerType",
     "WrappedLocalTensor",
     "create_wholememory_array",
     "create_wholememory_matrix",

@@ -18,6 +18,20 @@ from hopstore.compat.pylibwholegraph.torch.distributed_launch import (
     get_rank,
     get_world_size,
 )
+from hopstore.compat.pylibwholegraph.torch.embedding import (
+    WholeMemoryCachePolicy,
+    WholeMemoryEmbedding,
+    WholeMemoryEmbeddingModule,
+    WholeMemoryOptimizer,
+    create_builtin_cache_policy,
+    create_embedding,
+    create_embedding_from_filelist,
+    create_wholememory_cache_policy,
+    create_wholememory_optimizer,
+    destroy_embedding,
+    destroy_wholememory_cache_policy,
+    destroy_wholememory_optimizer,
+)
 from hopstore.compat.pylibwholegraph.torch.graph_structure import GraphStructure
 from hopstore.compat.pylibwholegraph.torch.initialize import (
     finalize,
@@ -36,14 +50,26 @@ from hopstore.compat.pylibwholegraph.torch.wholegraph_env import compile_cpp_ext
 
 __all__ = [
     "GraphStructure",
+    "WholeMemoryCachePolicy",
     "WholeMemoryCommunicator",
+    "WholeMemoryEmbedding",
+    "WholeMemoryEmbeddingModule",
+    "WholeMemoryOptimizer",
     "WholeMemoryTensor",
     "add_distributed_launch_options",
     "compile_cpp_extension",
+    "create_builtin_cache_policy",
+    "create_embedding",
+    "create_embedding_from_filelist",
     "create_group_communicator",
+    "create_wholememory_cache_policy",
+    "create_wholememory_optimizer",
     "create_wholememory_tensor",
     "create_wholememory_tensor_from_filelist",
     "destroy_communicator",
+    "destroy_embedding",
+    "destroy_wholememory_cache_policy",
+    "destroy_wholememory_optimizer",
     "destroy_wholememory_tensor",
     "distributed_launch",
     "finalize",

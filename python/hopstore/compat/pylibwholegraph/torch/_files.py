@@ -24,6 +24,7 @@ _OP = "create_wholememory_tensor_from_filelist"
 _ALIASES = {"bin": "binary", "raw": "binary", "pq": "parquet"}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _REFUSED_SUFFIXES = (".pt", ".pth", ".npy")
+_ADVICE_FOR_VECTORS = " Pass last_dim_size=0 for a 1-D tensor."
 _BATCH_ROWS = 65_536
 _BATCH_BYTES = 16 << 20
 
@@ -78,6 +79,35 @@ def resolve(
                 file.check_nulls(_OP, range(file.rows), decode=False)
             _compare_dtypes(files, name, fail=fail_on_dtype_mismatch)
         return Plan(paths, kind, shape)
+
+
+def resolve_matrix(op: str, filelist: Any, dtype: Any, **options: Any) -> Plan:
+    """The same for an embedding, of which one Parquet column makes the shape (N, 1)."""
+    try:
+        plan = resolve(filelist, dtype, **options)
+    except ValueError as error:
+        text = str(error).replace(_OP, op).removesuffix(_ADVICE_FOR_VECTORS)
+        raise ValueError(text) from None
+    if len(plan.shape) == 2:
+        return plan
+    if options["last_dim_size"] is None and options["expected_shape"] is None:
+        return Plan(plan.paths, plan.file_format, (*plan.shape, 1))
+    raise ValueError(
+        f"[{op}] Expected a 2-D shape, with a positive last_dim_size, got {plan.shape}."
+    )
+
+
+def raw_files(op: str, paths: list[str], dtype: str, width: int) -> list[_core.RowFile]:
+    with _as_value_errors():
+        return [_core.RowFile(path, describe_raw(op, path, dtype, width).rows, 0) for path in paths]
+
+
+def part_count(op: str, given: Any, comm: Communicator) -> int:
+    """Return the number of part files, which by default is that of the ranks."""
+    count = _checks.integer(op, "part_count", comm.size if given is None else given)
+    if not 0 < count < 1 << 16:
+        raise ValueError(f"[{op}] Expected part_count in [1, 65535], got {count}.")
+    return count
 
 
 def load_parquet(
@@ -234,8 +264,7 @@ def _binary_width(width: int | None, expected: tuple[int, ...] | None) -> int:
         return width
     if expected is None:
         raise ValueError(
-            f"[{_OP}] last_dim_size is required for binary files. Pass last_dim_size=0 for a 1-D "
-            "tensor."
+            f"[{_OP}] last_dim_size is required for binary files.{_ADVICE_FOR_VECTORS}"
         )
     return expected[1] if len(expected) == 2 else 0
 

@@ -159,11 +159,7 @@ class WholeMemoryTensor:
         """Collective. Read what `to_file_prefix` wrote on `part_count` ranks, by default these."""
         op, comm = "from_file_prefix", self._inner.native_comm
         with comm.together(op):
-            count = _checks.integer(
-                op, "part_count", comm.size if part_count is None else part_count
-            )
-            if not 0 < count < 1 << 16:
-                raise ValueError(f"[{op}] Expected part_count in [1, 65535], got {count}.")
+            count = _files.part_count(op, part_count, comm)
             self._inner.from_filelist(utils.get_part_file_list(file_prefix, count))
 
     def local_to_file(self, filename: str | os.PathLike[str]) -> None:

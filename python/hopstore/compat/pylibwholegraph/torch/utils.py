@@ -11,11 +11,13 @@ from hopstore import _arrays
 from hopstore.compat._torch import torch
 from hopstore.compat.pylibwholegraph.binding import _enums
 from hopstore.compat.pylibwholegraph.binding._enums import (
+    WholeMemoryAccessType,
     WholeMemoryDataType,
     WholeMemoryDistributedBackend,
     WholeMemoryLogLevel,
     WholeMemoryMemoryLocation,
     WholeMemoryMemoryType,
+    WholeMemoryOptimizerType,
 )
 
 _Value = TypeVar("_Value")
@@ -24,6 +26,13 @@ _TYPES = {kind.name[2:].lower(): kind for kind in WholeMemoryMemoryType if kind}
 _LOCATIONS = {"cpu": WholeMemoryMemoryLocation.MlHost, "cuda": WholeMemoryMemoryLocation.MlDevice}
 _BACKENDS = {kind.name[2:].lower(): kind for kind in WholeMemoryDistributedBackend if kind}
 _LEVELS = {level.name[3:].lower(): level for level in WholeMemoryLogLevel if level}
+_ACCESSES = {
+    **dict.fromkeys(("readonly", "ro"), WholeMemoryAccessType.AtReadOnly),
+    **dict.fromkeys(("readwrite", "rw"), WholeMemoryAccessType.AtReadWrite),
+}
+_OPTIMIZERS = {
+    kind.name[3:].removeprefix("Lazy").lower(): kind for kind in WholeMemoryOptimizerType if kind
+}
 
 
 def _choose(what: str, choices: dict[str, _Value], name: Any) -> _Value:
@@ -48,6 +57,14 @@ def str_to_wmb_wholememory_distributed_backend_type(backend: str) -> WholeMemory
 
 def str_to_wmb_wholememory_log_level(str_log_level: str) -> WholeMemoryLogLevel:
     return _choose("log level", _LEVELS, str_log_level)
+
+
+def str_to_wmb_wholememory_access_type(str_wmb_access: str) -> WholeMemoryAccessType:
+    return _choose("kind of access", _ACCESSES, str_wmb_access)
+
+
+def str_to_wmb_wholememory_optimizer_type(str_wmb_optimizer: str) -> WholeMemoryOptimizerType:
+    return _choose("kind of optimizer", _OPTIMIZERS, str_wmb_optimizer)
 
 
 def checked_dtype(op: str, dtype: Any) -> str:
