@@ -13,7 +13,7 @@ from train_support import one_torch_thread, result_of  # noqa: F401
 import hopstore as hs
 from hopstore import synthetic
 from hopstore.io.writer import write_dataset
-from hopstore.training.batches import Batches
+from hopstore.training.batches import Batches, Seeds
 from hopstore.training.loop import Options, Trainer
 from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
@@ -40,16 +40,19 @@ def store(tmp_path, made):
 
 def test_the_model_and_optimizer_equal_pygs_and_torchs(store, made):
     task, seeds, fanouts = read_task(hs.open(store()), 0, 3), np.array([4, 4, 9, 700]), [5, 3, 2]
-    batches = Batches(task.reach, task.y, fanouts, 4, 0, torch.device("cpu"), Team())
-    (batch,) = batches.epoch(seeds, 0, shuffle=False)
+    (batch,) = Batches(task.reach, fanouts, 4, 0, torch.device("cpu"), Team()).epoch(
+        Seeds(seeds), 0
+    )
     sample = made.graph.sample(torch.tensor(seeds), fanouts, seed=hs._core.batch_seed(0, 0, 0))
     x = torch.from_numpy(made.x)[sample.nodes]
-    ours, theirs = Sage(task.reach, 16, 8, dropout=0), GraphSAGE(32, 16, 3, 8)
-    theirs.load_state_dict(ours.state_dict())
+    ours = Sage(task.reach, embedding_dim=1, hidden=16, outputs=8, dropout=0)
+    theirs = GraphSAGE(32, 16, 3, 8)
+    assert type(ours.net) is hs.nn.GraphSAGE and len(batch.x[0]) < len(x)
+    theirs.load_state_dict(ours.net.state_dict())
     adam = Adam(ours.parameters(), lr=0.01, weight_decay=0.1)
     reference = torch.optim.Adam(theirs.parameters(), lr=0.01, weight_decay=0.1)
     for _ in range(3):
-        logits, expected = ours(batch), theirs(x, sample.edge_index)[:4]
+        (logits,), expected = ours(batch), theirs(x, sample.edge_index)[:4]
         torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
         adam.minimize(logits.square().sum())
         reference.zero_grad()
@@ -78,6 +81,20 @@ def test_the_defaults_cope_with_no_split_missing_labels_and_odd_scales(store, ma
     assert float(outcome.out.split()[-1]) > 0.75  # Its own features give a node under 0.45.
 
 
+def test_without_any_features_it_learns_from_the_edges(device, store):
+    flags = "--epochs", 6, "--fanout", "5,5", "--embedding-dim", 16, "--device", device
+    outcome = run("train", store(x=None), *flags)
+    assert "The nodes have no features, so each learns an embedding" in outcome.err
+    assert float(outcome.out.split()[-1]) > 0.4  # There are 8 classes.
+
+
+def test_a_broken_row_is_named_also_where_only_a_mean_holds_it(tmp_path):
+    x, graph = np.ones((4, 2)), hs.Graph.from_edges([1, 3], [0, 0], num_nodes=4)
+    x[3, 1] = np.inf
+    write_dataset(tmp_path / "d.hop", graph, x=x, y=np.arange(4), split={"train": np.arange(1)})
+    assert "NaN or infinity in row 3." in run("train", tmp_path / "d.hop", *BRIEFLY).err
+
+
 def test_a_split_may_lack_validation_and_test_nodes(device, store):
     path = store(split={"train": np.arange(50)})
     result = result_of("train", path, "--epochs", 2, "--device", device)
@@ -92,7 +109,6 @@ def test_a_split_may_lack_validation_and_test_nodes(device, store):
 @pytest.mark.parametrize(
     ("changes", "flags", "text"),
     [
-        ({"x": None}, [], "node features"),
         ({"y": None}, [], "--label"),
         ({}, ["--node-type", "paper"], "one of 'node', got 'paper'"),
         ({"y": np.full(2000, -1)}, [], "labelled train nodes"),
@@ -102,6 +118,11 @@ def test_a_split_may_lack_validation_and_test_nodes(device, store):
         ({}, ["--fanout", "0"], "--fanout"),
         ({}, ["--topology", "both"], "sharded or host, got 'both'"),
         ({}, ["--remote-cache", "lots"], "--remote-cache"),
+        ({}, ["--task", "graph"], "node or link, got 'graph'"),
+        ({}, ["--edge-type", "to"], "--task link with --edge-type"),
+        ({}, ["--embedding-dim", "0"], "--embedding-dim"),
+        ({}, ["--resume"], "--checkpoint DIR with --resume"),
+        ({}, ["--checkpoint-every", "nan"], "0 or more, got nan"),
         ({}, ["--lr", "0"], "--lr"),
         ({}, ["--lr", "1e30"], "diverged"),
         ({}, ["--epochs", "0"], "--epochs"),
@@ -167,7 +188,7 @@ def test_the_trainer_learns_on_a_gpu_without_the_command_line(store, made, data_
     if data_is_at == "cpu":
         placed.reach = task.reach
     options = Options([2, 2], epochs=5, batch_size=256, hidden=64, lr=0.03, seed=0)
-    assert Trainer(placed, task, options).fit(lambda status: None).test_accuracy > 0.9
+    assert Trainer(placed, task, options).fit(lambda status: None).scores["test_accuracy"] > 0.9
 
 
 @pytest.mark.parametrize("has_features", [True, False])

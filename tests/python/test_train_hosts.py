@@ -22,7 +22,7 @@ from train_support import fail_at_call, films, no_room, saved
 import hopstore as hs
 from hopstore import synthetic
 from hopstore.io.writer import write_dataset
-from hopstore.training import loop, meeting, placement
+from hopstore.training import inputs, loop, meeting, placement
 from hopstore.training.model import Sage
 from hopstore.training.spreading import Spreading
 from hopstore.training.task import read_task
@@ -51,14 +51,16 @@ def command(comm, *args):
 
 
 def recorded(comm, runs):
-    """Returns each run's result, a digest of each batch, and the rows that its tables hold."""
+    """Returns each run's result, each batch's digest and means, and its tables' rows."""
     results, forward, shard = [], Sage.forward, hs.Table.shard
     for args in runs:
         digests, held = [], []
 
         def digesting(model, batch, digests=digests):
-            arrays = *batch.nodes, *batch.edge_index, *batch.x.values(), batch.y
-            digests.append(hashlib.sha1(b"|".join(a.numpy().tobytes() for a in arrays)).digest())
+            features = [x for i, x in batch.x.items() if model.reach.nodes[i].width]
+            arrays = *batch.nodes, *batch.edge_index, *features, batch.y
+            digest = hashlib.sha1(b"|".join(a.numpy().tobytes() for a in arrays)).digest()
+            digests.append((digest, torch.cat([m.flatten() for m in batch.means.values()]).numpy()))
             return forward(model, batch)
 
         def counting(table, *args, held=held, **options):
@@ -94,7 +96,10 @@ def test_hosts_get_the_batches_and_scores_of_one_host(path, tmp_path, hosts, is_
     per_rank = run_hosts(hosts, recorded, [[path, *flags] for flags in variants.values()])
     for own, (expected, batches, _) in zip(per_rank, one_host, strict=True):
         for (name, flags), (result, digests, held) in zip(variants.items(), own, strict=True):
-            assert digests == batches and len(batches) > 5, name
+            assert len(batches) > 5, name
+            for (digest, means), (wanted, their_means) in zip(digests, batches, strict=True):
+                assert digest == wanted, name
+                np.testing.assert_allclose(means, their_means, atol=1e-5)  # Hosts add up parts.
             assert [result.get(key) for key in SCORES] == [expected.get(key) for key in SCORES]
             assert len(held) == (1 if "--cache" in flags else 4 if is_typed else 2)
             assert all(rows <= -(-total // len(hosts)) for rows, total in held)
@@ -103,7 +108,9 @@ def test_hosts_get_the_batches_and_scores_of_one_host(path, tmp_path, hosts, is_
     assert (alone["ranks"], alone["hosts"], alone["bytes_sent"]) == (len(hosts), 1, 0)
     plain, some, whole, disk, nothing = (result for result, _, _ in per_rank[0])
     assert (plain["ranks"], plain["hosts"]) == (len(hosts), 2)
-    assert plain["remote_rows"] == some["remote_rows"] == whole["remote_rows"] > 0
+    # A row counts once where it travels, and for each edge where its owner adds it up.
+    for other in (some, whole):
+        assert 0 < other["remote_rows"] == pytest.approx(plain["remote_rows"], rel=0.2)
     assert 0 == plain["cache_hit_rate"] < some["cache_hit_rate"] < whole["cache_hit_rate"]
     assert whole["cache_hit_rate"] == 1
     assert plain["bytes_sent"] > max(whole["bytes_sent"], disk["bytes_sent"])
@@ -125,7 +132,7 @@ def bad_input(comm, path, other_path):
     # The others are then in a read of hopstore's, or have batches on the way.
     for where in [
         (hs.Graph, "shard", 1),
-        (loop.Scaler, "__init__", 1),
+        (inputs, "scaler_for", 1),
         (Sage, "forward", 1),
         (torch.autograd, "backward", 2),
         (loop.Batches, "epoch", 2),

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from train_support import fail_at_call, films, no_room, one_torch_thread, saved 
 import hopstore as hs
 from hopstore import synthetic
 from hopstore.io.writer import write_dataset
-from hopstore.training import loop, parallel
+from hopstore.training import loop, objectives, parallel
 from hopstore.training.model import Sage
 from hopstore.training.placement import place
 from hopstore.training.task import read_task
@@ -65,13 +66,13 @@ def fit(path, team):
     for rows in (task.rows["train"][:41], task.rows["train"][:2]):
         task.rows["train"], losses = rows, []
         options = loop.Options([-1, -1], epochs=3, batch_size=24, hidden=8, lr=0.01, seed=0)
-        trainer = loop.Trainer(place(task.reach, "cpu"), task, options, team)
-        trainer.model.dropout = 0
+        with mock.patch.object(objectives._Classifying, "dropout", 0):
+            trainer = loop.Trainer(place(task.reach, "cpu"), task, options, team)
         result = trainer.fit(lambda status, losses=losses: losses.append(status.loss))
         weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters()).tolist()
-        runs.append(
-            [*losses, *weights, result.val_accuracy, result.test_accuracy, result.test_macro_f1]
-        )
+        for each in trainer.weights.inputs.embeddings.values():
+            weights += each.weight[:].flatten().tolist()
+        runs.append([*losses, *weights, *result.scores.values()])
     return runs
 
 

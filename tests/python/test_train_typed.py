@@ -11,8 +11,11 @@ from train_support import films, one_torch_thread, result_of, saved  # noqa: F40
 
 import hopstore as hs
 from hopstore.training import scaler
-from hopstore.training.batches import Batches
+from hopstore.training.batches import Batches, Seeds
+from hopstore.training.inputs import Inputs
 from hopstore.training.model import Sage
+from hopstore.training.options import Options
+from hopstore.training.placement import place
 from hopstore.training.scores import count, scores
 from hopstore.training.task import read_task
 from hopstore.training.team import Team
@@ -26,40 +29,42 @@ def path(tmp_path_factory):
     return saved(films(), tmp_path_factory.mktemp("typed"))
 
 
-def plain_logits(model, reach, batch):
+def plain_logits(model, reach, batch, xs):
     """Every node at every layer, one at a time."""
-    xs = [
-        batch.x[i] if nodes.width else [model.vectors[str(i)]] * len(batch.nodes[i])
-        for i, nodes in enumerate(reach.nodes)
-    ]
-    for conv in model.convs:
-        outs = [[lin(row) for row in x] for lin, x in zip(conv.of_nodes, xs, strict=False)]
-        for lin, edges, index in zip(conv.of_edges, reach.edges, batch.edge_index, strict=False):
-            for node in range(len(outs[edges.dst])):
+    for layer, conv in enumerate(model.net.convs):
+        types = range(model.num_types(layer))
+        outs = [[conv[f"lin_r{i or ''}"](row) for row in xs[i]] for i in types]
+        for j, (edges, index) in enumerate(zip(reach.edges, batch.edge_index, strict=True)):
+            for node in range(len(outs[edges.dst]) if edges.dst in types else 0):
+                lin = conv[f"lin_l{j or ''}"]
                 rows = [xs[edges.src][src] for src, dst in index.T.tolist() if dst == node]
                 mean = torch.stack(rows).mean(0) if rows else torch.zeros(lin.in_features)
                 outs[edges.dst][node] = outs[edges.dst][node] + lin(mean)
         xs = [[row.relu() for row in out] for out in outs]
-    return torch.stack(outs[0][: len(batch.y)])
+    return torch.stack(outs[0][: len(batch.positions)])
 
 
 @pytest.mark.parametrize("fanouts", [[2], [2, 2], [1, 2, -1]])
-def test_batches_are_the_datasets_and_logits_those_of_a_plain_loop(path, fanouts):
-    data, task = films(), read_task(hs.open(path), 0, len(fanouts))
+def test_batches_are_the_datasets_and_logits_those_of_a_plain_loop(tmp_path, fanouts):
+    data = films()  # Actors' features are shifted, and a movie's mean over no directors is still 0.
+    task = read_task(hs.open(saved(data, tmp_path)), 0, len(fanouts))
     reach, names = task.reach, [nodes.name for nodes in task.reach.nodes]
     assert names == ["movie", "actor", "studio", "ghost", "agent"][: 4 + (len(fanouts) > 1)]
     kinds = [key for name in names for key in data.edge_types if key[2] == name]
-    model = Sage(reach, hidden=4, num_classes=3, dropout=0)
-    batches = Batches(reach, task.y, fanouts, 3, 0, CPU, Team())
-    for batch in batches.epoch(np.array([50, 1, 2, 77]), 0, shuffle=False):
-        for i, x in batch.x.items():
-            assert x.equal(data[names[i]].x[batch.nodes[i]].flatten(1).float())
+    model = Sage(reach, embedding_dim=32, hidden=4, outputs=3, dropout=0)
+    inputs = Inputs(place(reach, "cpu"), Options(fanouts, 1, 3, 4, 0.01, 0), None)
+    assert inputs.scalers[1].shift.all()
+    for batch in Batches(reach, fanouts, 3, 0, CPU, Team()).epoch(Seeds(np.r_[50, 1, 2, 77]), 0):
+        inputs.complete(batch)
+        xs = {i: each.weight[batch.nodes[i]] for i, each in inputs.embeddings.items()}
+        for i, each in inputs.scalers.items():
+            xs[i] = (data[names[i]].x[batch.nodes[i]].flatten(1).float() - each.shift) / each.scale
         for key, index in zip(kinds, batch.edge_index, strict=False):
             src, dst = (batch.nodes[names.index(name)] for name in key[::2])
             sampled = set(zip(src[index[0]].tolist(), dst[index[1]].tolist(), strict=True))
             assert sampled <= set(map(tuple, data[key].edge_index.T.tolist()))
-        logits = model(batch)
-        torch.testing.assert_close(logits, plain_logits(model, reach, batch), rtol=1e-4, atol=1e-3)
+        (logits,) = model(batch)
+        torch.testing.assert_close(logits, plain_logits(model, reach, batch, xs), rtol=0, atol=1e-4)
         # This raises for a parameter that the step does not use.
         torch.autograd.grad(logits.sum(), list(model.parameters()))
 
@@ -151,7 +156,7 @@ def test_scaling_in_blocks_equals_numpys(monkeypatch):
     monkeypatch.setattr(scaler, "_BLOCK_VALUES", 21)
     x = np.random.default_rng(0).normal([1e6, 0, 0], [50, 1, 1e-3], (100, 3)).astype(np.float32)
     scaled, exact = torch.tensor(x), x.astype(np.float64)
-    scaler.Scaler(hs.Table.from_array(x), CPU)(scaled)
+    scaler.scaler_for(hs.Table.from_array(x), CPU).scale_rows(scaled)
     shift, scale = [exact[:, 0].mean(), 0, 0], [exact[:, 0].std(), 1, abs(exact[:, 2]).max()]
     np.testing.assert_allclose(scaled, (exact - shift) / scale, atol=1e-3)
 

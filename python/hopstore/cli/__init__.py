@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import hopstore
-from hopstore.cli import bench, doctor, import_, info, train, verify
+from hopstore.cli import bench, doctor, import_, info, predict, train, verify
 
 _BAD_INPUT = (
     ValueError,
@@ -28,6 +28,7 @@ app.command("import")(import_.import_)
 app.command()(info.info)
 app.command()(verify.verify)
 app.command()(train.train)
+app.command()(predict.predict)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
 

@@ -1,26 +1,44 @@
-"""`hopstore train`: GraphSAGE on a dataset's labels."""
+"""`hopstore train`: GraphSAGE on a dataset's labels or links."""
 
 import contextlib
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hopstore import _gpu
 from hopstore._sizes import parse_size, show_size
 from hopstore.cli.options import AsJson, BatchSize, Fanout, parse_fanout
+from hopstore.cli.progress import progress_bar
 from hopstore.comm import Communicator
+
+_SCORES = {
+    "val_accuracy": "val accuracy",
+    "test_macro_f1": "test macro F1",
+    "test_accuracy": "test accuracy",
+    "val_auc": "val AUC",
+    "test_mrr": "test MRR",
+    "test_auc": "test AUC",
+}
 
 
 def train(
     context: typer.Context,
     dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A stored dataset.")],
+    task: Annotated[
+        str, typer.Option(metavar="node|link", help="Classify nodes, or predict held-out edges.")
+    ] = "node",
     node_type: Annotated[
         str | None,
         typer.Option(metavar="TYPE", help="The type to classify, if several have labels."),
+    ] = None,
+    edge_type: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="The links to predict: NAME or SRC,NAME,DST."),
     ] = None,
     fanout: Fanout = "15,10",
     epochs: Annotated[
@@ -29,6 +47,10 @@ def train(
     ] = None,
     batch_size: BatchSize = 512,
     hidden: Annotated[int, typer.Option(min=1, max=1 << 14, help="Width of a layer.")] = 64,
+    embedding_dim: Annotated[
+        int,
+        typer.Option(min=1, max=1 << 14, help="Width of the row that a featureless node learns."),
+    ] = 32,
     lr: Annotated[float, typer.Option(help="Adam's learning rate.")] = 0.01,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Fixes the whole run.")] = 0,
     device: Annotated[
@@ -48,42 +70,70 @@ def train(
             metavar="SIZE", help="Across hosts: each keeps this much of others' features."
         ),
     ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save the run here, and at its end the model."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run in --checkpoint, if there is one.")
+    ] = False,
+    checkpoint_every: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest time between two saves.")
+    ] = 300,
     as_json: AsJson = False,
 ) -> None:
-    """Train GraphSAGE to classify nodes, and test it at its best validation epoch."""
-    from rich import progress
-    from rich.console import Console
-
+    """Train GraphSAGE to classify nodes or predict links, and test it at its best epoch."""
     from hopstore.io.dataset import open_dataset
     from hopstore.io.sharding import TOPOLOGIES
 
     comm: Communicator = context.obj
     fanouts = parse_fanout("train", fanout)
+    _check_task(task, node_type, edge_type)
     if not 0 < lr < math.inf:
         raise ValueError(f"[train] Expected --lr to be a positive number, got {lr}.")
     if topology not in TOPOLOGIES:
         raise ValueError(f"[train] Expected --topology to be sharded or host, got {topology!r}.")
+    if resume and checkpoint is None:
+        raise ValueError("[train] Expected --checkpoint DIR with --resume, got none.")
+    if not checkpoint_every >= 0:
+        raise ValueError(
+            f"[train] Expected --checkpoint-every to be 0 or more, got {checkpoint_every}."
+        )
     remote = 0 if remote_cache is None else parse_size("train", "--remote-cache", remote_cache)
     neighbours = comm.hosts.count(comm.host)
     budget = None if cache is None else parse_size("train", "--cache", cache) // neighbours
     opened = open_dataset(dataset, cache=budget)
 
-    from hopstore.training.loop import Options, Status, Trainer
+    from hopstore.training.links import LinkTask, read_links
+    from hopstore.training.loop import Status, Trainer
+    from hopstore.training.options import Options
     from hopstore.training.placement import place
+    from hopstore.training.resuming import Checkpoints, Saving
     from hopstore.training.spreading import Spreading
-    from hopstore.training.task import read_task
+    from hopstore.training.task import Task, read_task
     from hopstore.training.team import Team
 
-    options = Options(fanouts, epochs, batch_size, hidden, lr, seed)
+    options = Options(fanouts, epochs, batch_size, hidden, lr, seed, embedding_dim, task)
     spreading, on_disk = Spreading(topology, remote), budget is not None
     if comm.size > 1:
         from hopstore.training import parallel
 
         parallel.require_same_run(comm, opened, options, spreading, on_disk=on_disk)
-    task = read_task(opened, seed, len(fanouts), node_type, comm)
-    kind = f" of {task.target!r}" if len(opened.node_types) > 1 else ""
-    placed = place(task.reach, device, comm, on_disk=on_disk, spreading=spreading)
-    task.reach = placed.reach
+        comm.require_same("train", **{"--checkpoint and --resume": (bool(checkpoint), resume)})
+    work: Task | LinkTask
+    if task == "link":
+        work = read_links(opened, seed, len(fanouts), edge_type, comm)
+    else:
+        work = read_task(opened, seed, len(fanouts), node_type, comm)
+    checkpoints = None
+    if checkpoint is not None:
+        saving = Saving(checkpoint, resume, checkpoint_every)
+        checkpoints = Checkpoints(saving, opened, work, options, comm)
+    summary = work.summary(is_typed=opened.is_typed)
+    placed = place(
+        work.reach, device, comm, on_disk=on_disk, spreading=spreading, embedding_dim=embedding_dim
+    )
+    work.reach = placed.reach
     del opened  # With it go the mappings of the files that were copied.
     ranks = ""
     joining: contextlib.AbstractContextManager[Team] = contextlib.nullcontext(Team())
@@ -91,43 +141,56 @@ def train(
         hosts = f" on {comm.num_hosts} hosts" if comm.num_hosts > 1 else ""
         ranks = f" with {comm.size} ranks{hosts} and {placed.backend}"
         joining = parallel.joined(comm, placed.backend)
-    sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in task.rows.items())
     for line in (
-        *task.notes,
+        *work.notes,
         *placed.notes,
-        f"Training GraphSAGE on {placed.label}{ranks}: {sizes} nodes{kind}.",
+        *(checkpoints.notes if checkpoints else []),
+        f"Training GraphSAGE on {placed.label}{ranks}: {summary}.",
     ):
         typer.echo(line, err=True)
 
-    columns = progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}"
-    with progress.Progress(*columns, console=Console(stderr=True)) as bar:
-        row = bar.add_task("", total=None)
+    with progress_bar() as show:
 
         def report(status: Status) -> None:
             text = f"epoch {status.epoch}  loss {status.loss:.3f}"
-            if status.best_val_accuracy is not None:
-                text += f"  best val {status.best_val_accuracy:.3f}"
-            bar.update(row, description=text, completed=status.step, total=status.total_steps)
+            if status.best_score is not None:
+                text += f"  best val {status.best_score:.3f}"
+            show(text, status.step, status.total_steps)
 
         advice = "Lower --batch-size, --fanout or --hidden, or pass --device cpu."
         with joining as team, _gpu.torch_memory_errors("train", advice):
-            trainer = Trainer(placed, task, options, team)
-            result, traffic = trainer.fit(report), trainer.traffic()
-        bar.update(row, total=bar.tasks[0].completed)
+            trainer = Trainer(placed, work, options, team)
+            result, traffic = trainer.fit(report, checkpoints), trainer.traffic()
 
-    if as_json:
-        where = {"device": str(placed.device), "ranks": comm.size, "hosts": comm.num_hosts}
-        typer.echo(json.dumps(dataclasses.asdict(result) | where | traffic, indent=2))
-        return
-    typer.echo(f"best epoch     {result.best_epoch} of {result.epochs} ({result.seconds:.1f} s)")
-    if comm.num_hosts > 1:
-        typer.echo(f"bytes sent     {show_size(int(traffic['bytes_sent']))}")
-        hits = f"{traffic['cache_hit_rate']:.4f} of {traffic['remote_rows']:,} remote rows"
-        typer.echo(f"cache hit rate {hits}")
-    for part, name, score in (
-        ("val", "accuracy", result.val_accuracy),
-        ("test", "macro F1", result.test_macro_f1),
-        ("test", "accuracy", result.test_accuracy),
+    facts = dataclasses.asdict(result)
+    where = {"device": str(placed.device), "ranks": comm.size, "hosts": comm.num_hosts}
+    facts = facts.pop("scores") | facts | where | traffic
+    typer.echo(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(facts)))
+
+
+def _check_task(task: str, node_type: str | None, edge_type: str | None) -> None:
+    if task not in ("node", "link"):
+        raise ValueError(f"[train] Expected --task to be node or link, got {task!r}.")
+    for flag, value, own in (
+        ("--node-type", node_type, "node"),
+        ("--edge-type", edge_type, "link"),
     ):
-        shown = f"no {part} nodes" if score is None else f"{score:.4f}"
-        typer.echo(f"{f'{part} {name}':<15}{shown}")
+        if value is not None and task != own:
+            raise ValueError(f"[train] Expected --task {own} with {flag}, got --task {task}.")
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"best epoch     {facts['best_epoch']} of {facts['epochs']} ({facts['seconds']:.1f} s)"
+    if facts["hosts"] > 1:
+        yield f"bytes sent     {show_size(int(facts['bytes_sent']))}"
+        hits = f"{facts['cache_hit_rate']:.4f} of {facts['remote_rows']:,} remote rows"
+        yield f"cache hit rate {hits}"
+    for key, name in _SCORES.items():
+        if key not in facts:
+            continue
+        part, _, metric = key.partition("_")
+        what = "nodes" if "test_accuracy" in facts else "links"
+        shown = f"no {part} {what}" if facts[key] is None else f"{facts[key]:.4f}"
+        if (baseline := facts.get(f"{part}_baseline_{metric}")) is not None:
+            shown += f" (product of degrees: {baseline:.4f})"
+        yield f"{name:<15}{shown}"

@@ -60,26 +60,32 @@ def decode_ids(file: Table, entry: Entry) -> NDArray[Any]:
     return ids
 
 
-def fingerprint_stored(file: Table, entry: Entry) -> str:
-    """Hashes the ids in a mapped Parquet file, a batch at a time. Raises like `decode_ids`."""
+def stored_batches(file: Table, entry: Entry) -> Iterator[Any]:
+    """Yields the ids in a mapped Parquet file as Arrow arrays. Raises like `decode_ids`."""
     with _reading(file, entry) as reader:
         kind, count = reader.schema_arrow.field("id").type, reader.metadata.num_rows
         _require_ids(entry, kind, count, 0)
+        for batch in reader.iter_batches(_BATCH, columns=["id"], use_threads=False):
+            _require_ids(entry, kind, count, batch.column(0).null_count)
+            yield batch.column(0)
 
-        def columns() -> Iterator[Any]:
-            for batch in reader.iter_batches(_BATCH, columns=["id"], use_threads=False):
-                _require_ids(entry, kind, count, batch.column(0).null_count)
-                yield batch.column(0)
 
-        if entry.dtype == "string":
-            return _fingerprint_strings(columns())
-        return _fingerprint_integers(column.to_numpy() for column in columns())
+def row_batches(count: int) -> Iterator[NDArray[np.int64]]:
+    """Yields the ids of nodes that go by their row numbers."""
+    return (np.arange(i, min(i + _BATCH, count), dtype="<i8") for i in range(0, count, _BATCH))
+
+
+def fingerprint_stored(file: Table, entry: Entry) -> str:
+    """Hashes the ids in a mapped Parquet file, a batch at a time. Raises like `decode_ids`."""
+    columns = stored_batches(file, entry)
+    if entry.dtype == "string":
+        return _fingerprint_strings(columns)
+    return _fingerprint_integers(column.to_numpy() for column in columns)
 
 
 def fingerprint_rows(count: int) -> str:
     """Hashes the ids of nodes that go by their row numbers."""
-    starts = range(0, count, _BATCH)
-    return _fingerprint_integers(np.arange(i, min(i + _BATCH, count), dtype="<i8") for i in starts)
+    return _fingerprint_integers(row_batches(count))
 
 
 # docs/checkpoints.md specifies these two.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,14 @@ from hopstore._numpy import np
 from hopstore.comm import Communicator
 from hopstore.graph import Graph, from_all_tables
 from hopstore.io.folder import Folder
-from hopstore.io.ids import IdIndex, decode_ids, fingerprint_rows, fingerprint_stored
+from hopstore.io.ids import (
+    IdIndex,
+    decode_ids,
+    fingerprint_rows,
+    fingerprint_stored,
+    row_batches,
+    stored_batches,
+)
 from hopstore.io.manifest import SPLITS, EdgeType, NodeType
 from hopstore.table import Table
 
@@ -91,6 +99,20 @@ class NodeSet:
             return fingerprint_rows(self.num_nodes)
         try:
             return fingerprint_stored(self._tables["ids"], entry)
+        except ValueError as error:
+            raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
+
+    def _id_batches(self) -> Iterator[NDArray[Any]]:
+        """Yields `ids` in parts, without keeping them. The first part is empty."""
+        entry = self._entries.get("ids")
+        dtype = "int64" if entry is None else entry.dtype
+        yield np.empty(0, object if dtype == "string" else dtype)
+        if entry is None:
+            yield from row_batches(self.num_nodes)
+            return
+        try:
+            for batch in stored_batches(self._tables["ids"], entry):
+                yield batch.to_numpy(zero_copy_only=False)
         except ValueError as error:
             raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
 

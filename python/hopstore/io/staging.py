@@ -68,6 +68,23 @@ def staged(path: Path, kind: Kind = DATASET) -> Iterator[Path]:
         os.close(lock)
 
 
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """The same for one file, which the caller makes and syncs. Its folder is free for scratch."""
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(target)
+    workspace, lock = _claim(target, DATASET)
+    try:
+        (workspace / "new").mkdir()
+        yield workspace / "new" / "file"
+        (workspace / "new" / "file").replace(target)
+        _sync(target.parent)
+    finally:
+        _discard(workspace, target)
+        os.close(lock)
+
+
 def joined(path: Path, workspace: str) -> Path:
     """Where this process finds the folder that another has staged for `path` in `workspace`."""
     return Path(os.path.realpath(path)).with_name(workspace) / "new"

@@ -2,54 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from types import SimpleNamespace
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
+from hopstore.nn import GraphSAGE, SortedEdges, aggregate
+from hopstore.nn.linears import sum_of_linears
 from hopstore.training.batches import Batch
 from hopstore.training.reach import Reach
 
-_VECTOR_WIDTH = 16
-
-
-class SageLayer(nn.Module):
-    """A node's own row through its type's `lin_r`, plus each mean through its edge type's `lin_l`.
-
-    The first type's modules have just those names, as in PyG, and the others' add their number.
-    """
-
-    def __init__(
-        self, ends: list[tuple[int, int]], widths: list[int], num_types: int, out_channels: int
-    ) -> None:
-        """Compute the first `num_types` node types, from edge types with these `ends`."""
-        super().__init__()
-        self._ends = ends
-        self.of_edges = [nn.Linear(widths[src], out_channels) for src, _ in ends]
-        self.of_nodes = [nn.Linear(width, out_channels, bias=False) for width in widths[:num_types]]
-        for name, modules in (("lin_l", self.of_edges), ("lin_r", self.of_nodes)):
-            for number, module in enumerate(modules):
-                self.add_module(f"{name}{number or ''}", module)
-
-    def forward(
-        self, xs: Sequence[torch.Tensor], batch: Batch, starts: Sequence[torch.Tensor], hops: int
-    ) -> list[torch.Tensor]:
-        """Compute the nodes that the first `hops` hops expand."""
-        outs = [
-            lin(xs[i][: sum(batch.nodes_per_hop[i][:hops])]) for i, lin in enumerate(self.of_nodes)
-        ]
-        for i, ((src, dst), lin) in enumerate(zip(self._ends, self.of_edges, strict=True)):
-            sources = batch.edge_index[i][0, : sum(batch.edges_per_hop[i][:hops])]
-            own = starts[i][: len(outs[dst])]
-            outs[dst] = outs[dst] + lin(
-                functional.embedding_bag(sources, xs[src], own, mode="mean")
-            )
-        return outs
-
 
 class Sage(nn.Module):
-    """Gives the logits of a batch's seeds. On a plain graph it is PyG's `GraphSAGE`.
+    """Gives the seeds' outputs, for each target type. On a plain graph `net` is a `GraphSAGE`.
 
     A sample's nodes and edges are ordered by hop, so each layer computes only a prefix of the types
     and of their rows: those that the next one reads.
@@ -58,34 +23,83 @@ class Sage(nn.Module):
     gives every parameter a gradient, as DistributedDataParallel needs.
     """
 
-    def __init__(self, reach: Reach, hidden: int, num_classes: int, dropout: float) -> None:
+    def __init__(
+        self, reach: Reach, *, embedding_dim: int, hidden: int, outputs: int, dropout: float
+    ) -> None:
         super().__init__()
-        self.dropout = dropout
-        self._destinations = [edges.dst for edges in reach.edges]
-        self.convs = nn.ModuleList()
-        widths = [nodes.width or _VECTOR_WIDTH for nodes in reach.nodes]
-        for hops in range(reach.hops, 0, -1):
-            num_types = sum(nodes.depth < hops for nodes in reach.nodes)
-            ends = [(edges.src, edges.dst) for edges in reach.edges if edges.dst < num_types]
-            self.convs.append(
-                SageLayer(ends, widths, num_types, hidden if hops > 1 else num_classes)
-            )
-            widths = [hidden] * num_types
-        self.vectors = nn.ParameterDict(  # In place of the features of a type that has none.
-            {str(i): torch.randn(_VECTOR_WIDTH) for i, n in enumerate(reach.nodes) if not n.width}
-        )
+        self.reach, self._dropout = reach, dropout
+        self.sizes = {"embedding_dim": embedding_dim, "hidden": hidden, "outputs": outputs}
+        widths = [nodes.width or embedding_dim for nodes in reach.nodes]
+        self.net: nn.Module
+        if len(reach.nodes) == len(reach.edges) == 1:
+            self.net = GraphSAGE(widths[0], hidden, reach.hops, outputs, dropout)
+            return
+        self.net = nn.ModuleDict({"convs": (convs := nn.ModuleList())})
+        for layer in range(reach.hops):
+            count, width = self.num_types(layer), self.width(layer)
+            linears = {
+                _named("lin_l", j): nn.Linear(widths[edges.src], width)
+                for j, edges in enumerate(reach.edges)
+                if edges.dst < count
+            }
+            for i in range(count):
+                linears[_named("lin_r", i)] = nn.Linear(widths[i], width, bias=False)
+            convs.append(nn.ModuleDict(linears))
+            widths = [hidden] * count
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        xs = [
-            batch.x[i] if i in batch.x else self.vectors[str(i)].repeat(len(ids), 1)
-            for i, ids in enumerate(batch.nodes)
-        ]
-        starts = []  # Of each edge type: where the edges into each expanded node begin.
-        for index, dst in zip(batch.edge_index, self._destinations, strict=True):
-            expanded = torch.arange(sum(batch.nodes_per_hop[dst][:-1]), device=index.device)
-            starts.append(torch.searchsorted(index[1], expanded))
-        for layer, conv in enumerate(self.convs):
+    def num_types(self, layer: int) -> int:
+        """How many of the first node types a layer computes."""
+        return sum(nodes.depth < self.reach.hops - layer for nodes in self.reach.nodes)
+
+    def width(self, layer: int) -> int:
+        return self.sizes["hidden" if layer + 1 < self.reach.hops else "outputs"]
+
+    def edge_types_into(self, position: int) -> list[int]:
+        return [j for j, edges in enumerate(self.reach.edges) if edges.dst == position]
+
+    def convolve(self, layer: int, position: int, own: Tensor, means: dict[int, Tensor]) -> Tensor:
+        """Return a layer's rows for some nodes of one type, from their `means` by edge type."""
+        conv = self.net.get_submodule(f"convs.{layer}")
+        terms = [(getattr(conv, _named("lin_l", j)), rows) for j, rows in means.items()]
+        terms.append((getattr(conv, _named("lin_r", position)), own))
+        return sum_of_linears(terms, relu=layer + 1 < self.reach.hops)
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        if isinstance(self.net, GraphSAGE):
+            return [self.net(_as_plain(batch))]
+        xs, made = batch.x, batch.means
+        for layer in range(self.reach.hops):
             if layer > 0:
-                xs = [functional.dropout(x.relu(), self.dropout, self.training) for x in xs]
-            xs = conv(xs, batch, starts, len(self.convs) - layer)
-        return xs[0]
+                xs = {i: functional.dropout(x, self._dropout, self.training) for i, x in xs.items()}
+            xs = {i: self._rows(batch, layer, i, xs, made) for i in range(self.num_types(layer))}
+            made = {}
+        return list(xs.values())
+
+    def _rows(
+        self, batch: Batch, layer: int, i: int, xs: dict[int, Tensor], made: dict[int, Tensor]
+    ) -> Tensor:
+        hops, means = self.reach.hops - layer, {}
+        count = sum(batch.nodes_per_hop[i][:hops])
+        for j in self.edge_types_into(i):
+            if j in made:
+                means[j] = made[j]
+            else:
+                index = batch.edge_index[j][:, : sum(batch.edges_per_hop[j][:hops])]
+                means[j] = aggregate(xs[self.reach.edges[j].src], SortedEdges(index, count))
+        return self.convolve(layer, i, xs[i][:count], means)
+
+
+def _named(name: str, position: int) -> str:
+    """The first type's modules have PyG's names, and the others' add their number."""
+    return f"{name}{position or ''}"
+
+
+def _as_plain(batch: Batch) -> SimpleNamespace:
+    return SimpleNamespace(
+        x=batch.x[0],
+        x_mean=batch.means.get(0),
+        edge_index=batch.edge_index[0],
+        num_nodes=len(batch.nodes[0]),
+        num_sampled_nodes=batch.nodes_per_hop[0],
+        num_sampled_edges=batch.edges_per_hop[0],
+    )

@@ -18,6 +18,11 @@ class Adam:
         self._squares = [torch.zeros_like(p) for p in self._parameters]
         self._steps = [torch.zeros(()) for _ in self._parameters]
 
+    def state(self) -> dict[str, torch.Tensor]:
+        """Return the tensors that a step updates in place, apart from the parameters."""
+        kinds = {"mean": self._means, "square": self._squares, "step": self._steps}
+        return {f"{kind}{i}": each for kind, all_ in kinds.items() for i, each in enumerate(all_)}
+
     def minimize(
         self, loss: torch.Tensor, backward: Callable[[torch.Tensor], None] = torch.autograd.backward
     ) -> None:

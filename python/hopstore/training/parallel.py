@@ -8,14 +8,11 @@ hopstore's communicator before each of torch's collectives, and enter it only if
 
 import contextlib
 import dataclasses
-import struct
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import distributed, nn
 from torch._C._distributed_c10d import GradBucket
 
@@ -25,33 +22,22 @@ from hopstore.comm import Communicator
 from hopstore.io.dataset import Dataset
 from hopstore.io.sharding import require_same_dataset
 from hopstore.settings import get_num_threads
-from hopstore.training.loop import Options
 from hopstore.training.meeting import open_store, patience
+from hopstore.training.options import Options
 from hopstore.training.spreading import Spreading
 from hopstore.training.team import Team
 
 _OP = "train"
-_NUMBER = struct.Struct("d")
 
 
 class ParallelTeam(Team):
     def __init__(self, comm: Communicator) -> None:
         self.rank, self.size = comm.rank, comm.size
         self.replicas: list[nn.Module] = []  # Nothing else keeps them, and they keep the group.
-        self._comm = comm
+        self.comm = self._comm = comm
         self._failure: BaseException | None = None
 
-    def total(self, value: float) -> float:
-        parts = self._comm.core.all_gather(_NUMBER.pack(value), _OP)
-        return float(sum(_NUMBER.unpack(part)[0] for part in parts))
-
-    def totals(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
-        total = np.zeros_like(counts)
-        for part in self._comm.core.all_gather(counts.tobytes(), _OP):
-            total += np.frombuffer(part, np.int64).reshape(counts.shape)
-        return total
-
-    def replica(self, model: nn.Module) -> Callable[..., torch.Tensor]:
+    def replica(self, model: nn.Module) -> Callable[..., list[torch.Tensor]]:
         self._comm.core.barrier(_OP)
         replica = nn.parallel.DistributedDataParallel(model)
         replica.register_comm_hook(self, ParallelTeam._add_up)
@@ -69,7 +55,10 @@ class ParallelTeam(Team):
         if self._failure is None:
             try:
                 self._comm.core.barrier(_OP)
-                distributed.all_reduce(bucket.buffer())
+                # The order of a sum over three ranks depends on its place in the buffer, and torch
+                # rearranges the buckets after a process's first step. A resumed run would differ.
+                for part in bucket.gradients() if self.size > 2 else [bucket.buffer()]:
+                    distributed.all_reduce(part)
             except BaseException as error:  # autograd would make a RuntimeError of it.
                 self._failure = error
         done: torch.futures.Future[torch.Tensor] = torch.futures.Future()

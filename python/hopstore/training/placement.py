@@ -24,6 +24,7 @@ class Placed:
     label: str  # The device, for the user.
     notes: list[str]
     backend: str = "gloo"  # What joins the ranks, if there are several.
+    embedding_device: str = "cpu"
 
 
 def place(
@@ -33,6 +34,7 @@ def place(
     *,
     on_disk: bool = False,
     spreading: Spreading | None = None,
+    embedding_dim: int = 0,
 ) -> Placed:
     """`device` is a name, or "auto" for a GPU if every rank has one that works. Collective.
 
@@ -62,14 +64,17 @@ def place(
     room = free // gpus.count(gpus[comm.rank]) // 2  # The rest is for the model and the batches.
     if comm.num_hosts > 1:  # All ranks must come to the same choices.
         least = min(map(int, comm.core.all_gather(b"%d" % room, _OP)))
-        reach = _spread(reach, comm, spreading, _Room(name, least, notes), on_disk)
+        reach = _spread(reach, comm, spreading, left := _Room(name, least, notes), on_disk)
     else:
-        reach = _moved(reach, _Room(name, room, notes), on_disk)
+        reach = _moved(reach, left := _Room(name, room, notes), on_disk)
+    learned_on = name if left.take_embeddings(reach, embedding_dim, comm) else "cpu"
     distinct = len(set(gpus))
     label = f"{name if distinct == 1 else f'{distinct} GPUs'} ({_core.gpu_info(gpu).name})"
     # NCCL refuses ranks that share a GPU.
     use_nccl = distinct == comm.size > 1 and torch.distributed.is_nccl_available()
-    return Placed(torch.device(name), reach, label, notes, "nccl" if use_nccl else "gloo")
+    return Placed(
+        torch.device(name), reach, label, notes, "nccl" if use_nccl else "gloo", learned_on
+    )
 
 
 @dataclass
@@ -98,6 +103,15 @@ class _Room:
         """All or none, since one device samples."""
         nbytes = sum(each.graph.indptr.nbytes + each.graph.indices.nbytes for each in reach.edges)
         return self.take(nbytes, "The graph is too large for the GPU, so the CPU samples.")
+
+    def take_embeddings(self, reach: Reach, dim: int, comm: Communicator) -> bool:
+        """Collective. Each rank has its share of the rows, and of Adam's two tables like them."""
+        rows = sum(-(-each.count // comm.size) for each in reach.nodes if each.x is None)
+        self.left = min(map(int, comm.core.all_gather(b"%d" % self.left, _OP)))
+        return self.take(
+            3 * rows * dim * torch.float32.itemsize,
+            "The embeddings are too large for the GPU, so they are trained in host memory.",
+        )
 
     def note(self, text: str) -> None:
         if self.device != "cpu":

@@ -14,28 +14,40 @@ _BLOCK_VALUES = 1 << 18  # and how many at a time, since memory may be short.
 
 
 class Scaler:
+    """Takes `shift` from each column, and divides it by `scale`. It works in place."""
+
+    def __init__(self, shift: torch.Tensor, scale: torch.Tensor) -> None:
+        self.shift, self.scale = shift, scale
+        self._is_needed = bool((shift != 0).any() | (scale != 1).any())
+
+    def scale_rows(self, x: torch.Tensor) -> None:
+        if self._is_needed:
+            x.sub_(self.shift).div_(self.scale)
+
+    def scale_means(self, means: torch.Tensor, with_edges: torch.Tensor) -> None:
+        """Make means of rows those of scaled rows. Those not at the index `with_edges` stay 0."""
+        if self._is_needed:
+            is_empty = torch.ones(len(means), 1, dtype=torch.bool, device=means.device)
+            is_empty[with_edges] = False
+            self.scale_rows(means)
+            means.masked_fill_(is_empty, 0)
+
+
+def scaler_for(table: Table, device: torch.device) -> Scaler:
     """Large columns, such as years or sums, are standardised.
 
     Small ones, such as PageRank, are divided by their largest value, since standardising would blow
     up the rare entries of a sparse column.
     """
-
-    def __init__(self, table: Table, device: torch.device) -> None:
-        size = torch.zeros(math.prod(table.shape[1:]))
-        for block in _sample(table):
-            size = size.maximum(block.abs_().amax(0))
-        large, small = size > 10, (size > 0) & (size < 0.1)
-        self._needed = bool((large | small).any())
-        self._shift, self._scale = torch.zeros_like(size), size.where(small, 1)
-        if large.any():
-            spread, mean = _std_mean(block[:, large].double() for block in _sample(table))
-            self._shift[large], self._scale[large] = mean.float(), spread.clamp(min=1).float()
-        self._shift, self._scale = self._shift.to(device), self._scale.to(device)
-
-    def __call__(self, x: torch.Tensor) -> None:
-        """Scale `x` in place."""
-        if self._needed:
-            x.sub_(self._shift).div_(self._scale)
+    size = torch.zeros(math.prod(table.shape[1:]))
+    for block in _sample(table):
+        size = size.maximum(block.abs_().amax(0))
+    large, small = size > 10, (size > 0) & (size < 0.1)
+    shift, scale = torch.zeros_like(size), size.where(small, 1)
+    if large.any():
+        spread, mean = _std_mean(block[:, large].double() for block in _sample(table))
+        shift[large], scale[large] = mean.float(), spread.clamp(min=1).float()
+    return Scaler(shift.to(device), scale.to(device))
 
 
 def _sample(table: Table) -> Iterator[torch.Tensor]:

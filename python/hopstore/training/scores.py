@@ -1,8 +1,9 @@
-"""Accuracy and macro F1, from counts that ranks can add up."""
+"""Accuracy and macro F1, from counts that ranks can add up, and AUC and MRR of links."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,3 +27,23 @@ def scores(counts: NDArray[np.int64]) -> Scores:
     if not true.any():
         return Scores(None, None)
     return Scores(int(right.sum()) / int(true.sum()), float(np.mean(2 * right / (given + true))))
+
+
+def auc(given: NDArray[Any]) -> float | None:
+    """Return how often any link scores above any negative, with half for a tie.
+
+    Each row of `given` has the score of a link, and then those of its negatives.
+    """
+    if len(given) == 0:
+        return None
+    negatives = np.sort(given[:, 1:], axis=None)
+    below, up_to = (np.searchsorted(negatives, given[:, 0], side) for side in ("left", "right"))
+    return float(np.mean(below + up_to)) / (2 * len(negatives))
+
+
+def mrr(given: NDArray[Any]) -> float | None:
+    """Return the mean of 1 / a link's rank in its row, which a tie lowers by half a place."""
+    if len(given) == 0:
+        return None
+    above, tied = (given[:, 1:] > given[:, :1]).sum(1), (given[:, 1:] == given[:, :1]).sum(1)
+    return float(np.mean(1 / (1 + above + tied / 2)))
