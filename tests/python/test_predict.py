@@ -2,7 +2,9 @@
 
 import errno
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import process_support
 import pytest
 import torch
 from dataset_support import require, run, write_random
+from rank_support import run_ranks
 from torch_geometric.nn import GraphSAGE, SAGEConv
 from train_support import (  # noqa: F401
     fail_at_call,
@@ -195,6 +198,21 @@ def test_bad_input_exits_with_one_message_and_leaves_the_old_file(tmp_path, monk
 
     monkeypatch.setattr(layers.Layers, "rows", disk_is_full)
     assert f"{out}: Could not write it: No space left" in refusal(path, model)
+
+
+def killed_while_writing(comm, *args):
+    layers.BLOCK_VALUES = 30
+    fail_at_call(layers.Layers, "rows", 3, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    run("predict", *args)
+
+
+def test_a_killed_run_leaves_no_output_and_the_next_clears_up(tmp_path):
+    write_random(path := tmp_path / "d.hop")
+    model, out = trained(path).path, tmp_path / "results" / "out.parquet"
+    run_ranks(1, killed_while_writing, path, "--checkpoint", model, "--out", out, killed=[0])
+    assert [each.name[0] for each in out.parent.iterdir()] == ["."]
+    predicted(path, model, out)
+    assert list(out.parent.iterdir()) == [out]
 
 
 MEASURED = """

@@ -191,7 +191,7 @@ def test_hosts_score_as_ranks_on_one_host_do(tmp_path):
 def test_ranks_learn_links_and_embeddings_on_gpus(tmp_path):
     path = saved(shop(timed=False), tmp_path)
     expected = json.loads(run_ranks(2, on_rank, path)[0].out)
-    flags = "--device", "cuda", "--checkpoint", tmp_path / "model"
+    flags = "--device", "cuda:0", "--checkpoint", tmp_path / "model"
     for first, _ in (run_ranks(2, on_rank, path, *flags), run_hosts((0, 1), on_rank, path, *flags)):
         assert first.status == 0, first.err
         assert json.loads(first.out)["test_auc"] == pytest.approx(expected["test_auc"], abs=0.02)

@@ -48,7 +48,11 @@ class Layers:
 
     def rows(self, rows: range) -> torch.Tensor:
         """Return some of the last layer, after `run_hidden`."""
-        return torch.cat([self._block(self._position, each) for each in cut(rows, self._step())])
+        # Small blocks that were kept for a concatenation would fragment the heap.
+        out = torch.empty(len(rows), self.width)
+        for part in cut(range(len(rows)), self._step()):
+            out[part.start : part.stop] = self._block(self._position, rows[part.start : part.stop])
+        return out
 
     def _count(self, position: int) -> int:
         return self._reach.nodes[position].count

@@ -17,6 +17,7 @@ from hopstore.training.inputs import Inputs
 from hopstore.training.links import LinkTask
 from hopstore.training.model import Sage
 from hopstore.training.objectives import Scores, objective_of
+from hopstore.training.optimizer import Adam
 from hopstore.training.options import Options
 from hopstore.training.placement import Placed
 from hopstore.training.resuming import Checkpoints, Progress
@@ -64,7 +65,8 @@ class Trainer:
         ).to(placed.device)
         self._replica = team.replica(self.model)
         self._inputs = Inputs(placed, options, team.comm)
-        self.weights = Weights(self.model, self._inputs, options.lr, team)
+        optimizer = Adam(self.model.parameters(), options.lr, self._objective.weight_decay)
+        self.weights = Weights(self.model, self._inputs, optimizer, team)
         self._batches = Batches(
             placed.reach, options.fanout, options.batch_size, options.seed, placed.device, team
         )

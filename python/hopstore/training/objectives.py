@@ -32,6 +32,7 @@ class Objective(Protocol):
     seeds: Seeds  # To train on.
     outputs: int  # The model's, for each node.
     dropout: float
+    weight_decay: float
     metric: str  # The score that picks the best epoch.
 
     def loss(self, batch: Batch, outputs: list[Tensor]) -> Tensor:
@@ -47,6 +48,7 @@ def objective_of(task: Task | LinkTask, hidden: int) -> Objective:
 
 class _Classifying:
     dropout = 0.5
+    weight_decay = 5e-4
     metric = "accuracy"
 
     def __init__(self, task: Task) -> None:
@@ -69,6 +71,7 @@ class _Linking:
     """A link's score is the dot product of its ends' outputs."""
 
     dropout = 0.0
+    weight_decay = 0.0
     metric = "auc"
 
     def __init__(self, task: LinkTask, hidden: int) -> None:

@@ -8,6 +8,9 @@ from typing import cast
 import torch
 from torch.optim.adam import adam
 
+# Decay takes an unused weight down to subnormal numbers, which double the time of a CPU's step.
+_NEGLIGIBLE = 1e-15
+
 
 class Adam:
     def __init__(self, parameters: Iterable[torch.Tensor], lr: float, weight_decay: float) -> None:
@@ -47,3 +50,5 @@ class Adam:
                 eps=1e-8,
                 maximize=False,
             )
+            for parameter in self._parameters:
+                parameter.masked_fill_(parameter.abs() < _NEGLIGIBLE, 0)

@@ -12,15 +12,13 @@ from hopstore.training.model import Sage
 from hopstore.training.optimizer import Adam
 from hopstore.training.team import Team
 
-_WEIGHT_DECAY = 5e-4
-
 
 class Weights:
     """Making it and each call are collective. `best_rows` are sharded as the embeddings are."""
 
-    def __init__(self, model: Sage, inputs: Inputs, lr: float, team: Team) -> None:
+    def __init__(self, model: Sage, inputs: Inputs, optimizer: Adam, team: Team) -> None:
         self.model, self.inputs, self._team = model, inputs, team
-        self.optimizer = Adam(model.parameters(), lr, _WEIGHT_DECAY)
+        self.optimizer = optimizer
         self.best = copy.deepcopy(model.net.state_dict())
         self.best_rows = {
             i: Table.zeros(each.weight.shape, comm=team.comm)
