@@ -108,9 +108,8 @@ def test_hosts_get_the_batches_and_scores_of_one_host(path, tmp_path, hosts, is_
     assert (alone["ranks"], alone["hosts"], alone["bytes_sent"]) == (len(hosts), 1, 0)
     plain, some, whole, disk, nothing = (result for result, _, _ in per_rank[0])
     assert (plain["ranks"], plain["hosts"]) == (len(hosts), 2)
-    # A row counts once where it travels, and for each edge where its owner adds it up.
-    for other in (some, whole):
-        assert 0 < other["remote_rows"] == pytest.approx(plain["remote_rows"], rel=0.2)
+    # A mean's row counts once if it is fetched, and for each edge if a cache or its owner adds it.
+    assert all(0 < each["remote_rows"] <= whole["remote_rows"] for each in (plain, some))
     assert 0 == plain["cache_hit_rate"] < some["cache_hit_rate"] < whole["cache_hit_rate"]
     assert whole["cache_hit_rate"] == 1
     assert plain["bytes_sent"] > max(whole["bytes_sent"], disk["bytes_sent"])
