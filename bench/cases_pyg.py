@@ -132,7 +132,7 @@ def step() -> Trial:
 
 def embedding() -> Trial:
     table = torch.nn.Embedding(*workload.EMBEDDING, sparse=True)
-    optimizer = torch.optim.SparseAdam(table.parameters(), learning.LR)
+    optimizer: Any = torch.optim.SparseAdam(table.parameters(), learning.LR)
 
     def apply() -> None:
         optimizer.step()

@@ -161,6 +161,8 @@ class RemoteAggregate {
     std::ranges::transform(numbers.values<const std::int64_t>(), group.ids.begin(),
                            [&](std::int64_t number) { return std::ssize(fetched) + number; });
     fetched.insert(fetched.end(), distinct.nodes(), distinct.nodes() + distinct.size());
+    HostsInternals::count_rows(comm_, group.num_ids - distinct.size(),
+                               0);  // The gather has the rest.
     return true;
   }
 

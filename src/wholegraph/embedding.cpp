@@ -201,7 +201,7 @@ void Embedding::apply(std::string_view op, std::span<const Gradients> gradients,
     apply_gradients(comm, {cache_ != nullptr ? cache_->front() : table_, *options_, state_}, stored,
                     lr, stream, {.skip_negative = true});
   });
-  if (cache_ != nullptr) cache_->note_written();
+  if (cache_ != nullptr) cache_->note_written(op, stream);
 }
 
 void Embedding::drop_cache(std::string_view op, const Stream& stream) {

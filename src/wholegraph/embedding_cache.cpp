@@ -79,10 +79,10 @@ Table EmbeddingCache::front() {
   return front_.value_or(table_);
 }
 
-void EmbeddingCache::note_written() {
+void EmbeddingCache::note_written(std::string_view op, const Stream& stream) {
   const std::scoped_lock lock(mutex_);
   if (!front_) return;
-  note_write(table_);
+  note_own_writes(op, table_, stream);
   version_ = table_.version();
 }
 

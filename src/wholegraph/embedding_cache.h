@@ -26,8 +26,8 @@ class EmbeddingCache {
   /// The table with its copies, if there are any. Across hosts it may be written too.
   [[nodiscard]] Table front();
 
-  /// For all ranks, after they have written through `front`.
-  void note_written();
+  /// Collective, after all ranks have written through `front`. The table may have a cache too.
+  void note_written(std::string_view op, const Stream& stream);
 
   void drop();
 

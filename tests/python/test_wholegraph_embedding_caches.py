@@ -109,6 +109,17 @@ def _writes(world, folder):
     tensor.load_from_local_tensor(np.array_split(X, size)[world.get_rank()])
     _warm(tensor._embedding, X)
 
+    if spans_hosts:  # A step also reaches a cache that the table has of its own.
+        cache = wg.create_builtin_cache_policy("all_devices", "distributed", "cpu", "rw", 1.0)
+        embedding = holding(world, location="cpu", cache_policy=cache, pad_rows=False)
+        table = embedding.get_embedding_tensor().table
+        table.cache_remote("1MiB", np.arange(len(X)))
+        optimizer = wg.create_wholememory_optimizer(embedding, "sgd", {})
+        _warm(embedding, X)
+        embedding.add_gradients(np.arange(count), X[:count])
+        optimizer.step(1)
+        assert not table[:].any()
+
 
 @pytest.mark.parametrize(
     ("hosts", "device"),

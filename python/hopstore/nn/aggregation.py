@@ -31,13 +31,13 @@ def aggregate(
         raise TypeError(f"[{_OP}] Expected SortedEdges, got a {type(edges).__name__}.")
     if weights is not None and not isinstance(weights, Tensor):
         raise TypeError(f"[{_OP}] Expected weights to be a tensor, got a {type(weights).__name__}.")
-    out: Tensor = _Aggregate.apply(x, weights, edges, reduce)  # type: ignore[no-untyped-call]
+    out: Tensor = _Aggregate.apply(x, weights, edges, reduce)
     return out
 
 
 def own_rows_and_means(x: Tensor, edges: SortedEdges) -> tuple[Tensor, Tensor]:
     """Return `x[:edges.num_targets]` and the means, whose gradients then share one tensor."""
-    both: tuple[Tensor, Tensor] = _OwnAndMeans.apply(x, edges)  # type: ignore[no-untyped-call]
+    both: tuple[Tensor, Tensor] = _OwnAndMeans.apply(x, edges)
     return both
 
 

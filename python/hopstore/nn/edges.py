@@ -99,7 +99,7 @@ def _follows_hops(index: Tensor, nodes: Sequence[int], edges: Sequence[int]) -> 
     if sum(edges) != index.size(1) or len(nodes) != len(edges) + 1 or not edges:
         return False
     ends = list(itertools.accumulate(nodes, initial=0))
-    for hop, part in enumerate(index.split(list(edges), dim=1)):
+    for hop, part in enumerate(torch.split(index, list(edges), dim=1)):
         if part.size(1) > 0:
             low, high = part[1].aminmax()
             if (low < ends[hop]) | (high >= ends[hop + 1]) | (part[0].max() >= ends[hop + 2]):

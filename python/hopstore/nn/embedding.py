@@ -26,7 +26,7 @@ class Embedding(nn.Module):
     """Looks rows up like `torch.nn.Embedding`, and trains them with an optimizer of its own.
 
     `backward` collects the gradients of each look-up, and `step` applies them. The rows are no
-    parameters, so torch's optimizers, DistributedDataParallel, `to` and `state_dict` pass over them.
+    parameters: torch's optimizers, DistributedDataParallel, `to` and `state_dict` pass over them.
 
     `optimizer` is "sgd", "adagrad", "rmsprop" or "adam", and `options` are its `weight_decay`,
     `epsilon`, `alpha`, `beta1`, `beta2` and `adam_w`. A row's first values have the standard
@@ -105,7 +105,7 @@ class Embedding(nn.Module):
         flat = ids.reshape(-1)
         if torch.is_grad_enabled():
             # autograd calls a function only if one of its inputs wants a gradient.
-            rows: Tensor = _Lookup.apply(torch.empty(0, requires_grad=True), self, flat, dtype)  # type: ignore[no-untyped-call]
+            rows: Tensor = _Lookup.apply(torch.empty(0, requires_grad=True), self, flat, dtype)
         else:
             rows = self.weight.gather(flat, dtype=dtype)
         return rows if ids.dim() == 1 else rows.view(*ids.shape, self.dim)

@@ -25,9 +25,9 @@ def sum_of_linears(terms: Sequence[tuple[nn.Linear, Tensor]], *, relu: bool) -> 
         biases = [each.bias for each in linears if each.bias is not None]
         bias = sum(biases, linears[0].weight.new_zeros(linears[0].out_features))
         weights = [each.weight for each in linears]
-        out: Tensor = _Blockwise.apply(relu, bias, *inputs, *weights)  # type: ignore[no-untyped-call]
-        return out
-    out = linears[0](inputs[0])
+        whole: Tensor = _Blockwise.apply(relu, bias, *inputs, *weights)
+        return whole
+    out: Tensor = linears[0](inputs[0])
     for linear, rows in terms[1:]:
         out = out + linear(rows)
     return out.relu() if relu else out
