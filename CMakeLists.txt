@@ -65,6 +65,7 @@ add_library(hopstore_objects OBJECT
   src/disk/file_reader.cpp
   src/disk/read_queue.cpp
   src/disk/row_cache.cpp
+  src/comm/attendance.cpp
   src/comm/comm.cpp
   src/comm/engines.cpp
   src/comm/failure.cpp

@@ -1,4 +1,4 @@
-"""Trials of whole batches that every rank runs at once, on a dataset that is sharded across hosts."""
+"""Trials of whole batches that every rank runs at once, on a dataset sharded across hosts."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -10,7 +10,7 @@ import exchange
 import numpy as np
 import torch
 import workload
-from cases_ranks import comm, each, gathering, timed
+from cases_ranks import comm, gathering, timed
 from timing import Trial
 
 import hopstore as hs
@@ -73,11 +73,10 @@ def traffic(topology: str = "sharded", cached: float = 0) -> Trial:
         loader = _loader(seeds, topology, cached)
         for batch in loader:
             workload.check_rows("x", batch.n_id, batch.x)
+        comm().barrier()  # This rank serves the others until their epochs end.
         stats = loader.stats()
-        # Ranks may share rounds unevenly, so one's count can lack the other's last batch.
-        sent = max(each(stats["bytes_sent"])) / stats["batches"]
         return {
-            "value": sent / 1e6,
+            "value": stats["bytes_sent"] / stats["batches"] / 1e6,
             "k remote rows": stats["remote_rows"] / stats["batches"] / 1e3,
             "% of them cached": 100 * stats["cache_hit_rate"],
         }

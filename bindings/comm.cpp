@@ -124,7 +124,7 @@ void bind_comm(nb::module_& module) {
           "parts"_a)
       .def("split", &Communicator::split, "color"_a, "key"_a, WithoutGil())
       .def("require_same", &Communicator::require_same, "op"_a, "what"_a, "value"_a, WithoutGil())
-      .def("begin_step", &Communicator::begin_step)
+      .def("begin_step", &Communicator::begin_step, "op"_a)
       .def(
           "end_step",
           [gpu_error = nb::handle(module.attr("GpuError"))](const Communicator& self,

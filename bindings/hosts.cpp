@@ -19,7 +19,12 @@ void bind_hosts(nb::module_& module) {
   module.def("has_remote_cache", &has_remote_cache, "table"_a);
   module.def("likeliest_remote_rows", &likeliest_remote_rows, "table"_a, "graphs"_a, "count"_a,
              WithoutGil());
-  module.def("finish_epochs", &finish_epochs, "serve"_a, WithoutGil());
+  module.def(
+      "finish_epochs",
+      [](bool serve, std::optional<double> patience) {
+        finish_epochs(serve, patience ? std::optional(Seconds(*patience)) : std::nullopt);
+      },
+      "serve"_a, "patience"_a.none() = nb::none(), WithoutGil());
 
   module.def("weighted_across_hosts", &weighted_across_hosts, "op"_a, "name"_a, "graph"_a,
              "weights"_a, "stream"_a, WithoutGil());

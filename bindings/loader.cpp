@@ -20,6 +20,19 @@ void bind_loader(nb::module_& module) {
   nb::class_<TypedTable>(module, "TypedTable")
       .def(nb::init<Table, std::size_t>(), "table"_a, "type"_a = 0);
 
+  nb::class_<TrafficMeter>(module, "TrafficMeter")
+      .def(nb::init<>())
+      .def("total", &TrafficMeter::total)
+      .def("__getstate__",
+           [](const TrafficMeter& self) {
+             const Traffic total = self.total();
+             return std::vector{total.bytes_sent, total.remote_rows, total.cached_rows};
+           })
+      .def("__setstate__", [](TrafficMeter& self, const std::vector<std::int64_t>& counts) {
+        const Traffic total{counts.at(0), counts.at(1), counts.at(2)};
+        (new (&self) TrafficMeter())->add(total);
+      });
+
   nb::class_<Pipeline>(module, "Pipeline")
       .def(
           "__init__",
@@ -27,8 +40,11 @@ void bind_loader(nb::module_& module) {
              std::vector<TypedTable> edge_tables, std::string_view index_dtype, int gpu,
              int threads, int depth, std::vector<std::vector<int>> cores) {
             // The last reference to a table may need the GIL, so a failure must not drop it.
-            const BatchSpec spec{sampler, std::move(node_tables), std::move(edge_tables),
-                                 parse_dtype("loader", index_dtype), {gpu}};
+            const BatchSpec spec{sampler,
+                                 std::move(node_tables),
+                                 std::move(edge_tables),
+                                 parse_dtype("loader", index_dtype),
+                                 {gpu}};
             const Unlocked unlocked;
             new (self) Pipeline(spec, {threads, depth, std::move(cores)});
           },
@@ -42,7 +58,7 @@ void bind_loader(nb::module_& module) {
           },
           "seeds"_a, "seed"_a, WithoutGil())
       .def_prop_ro("spans_hosts", &Pipeline::spans_hosts)
-      .def("traffic", &Pipeline::traffic)
+      .def("count_in", &Pipeline::count_in, "meter"_a)
       .def("full", &Pipeline::full)
       .def(
           "wait",

@@ -85,7 +85,11 @@ void set_interrupt_check(void (*check)());
 /// No call waits longer than the timeout. If a rank dies, is late, or makes another call, the
 /// others throw a `CommError` that names it, and so does every later collective call. It cannot be
 /// used in a forked child. `op` names the call, for errors and to notice ranks that are out of
-/// step.
+/// step. One thread at a time may be in a call or a step, and another gets a `CommError` that
+/// leaves the first undisturbed.
+///
+/// Across hosts, the timeout of a rank that has stopped its pipeline does not run while it serves
+/// the batches of ranks that have not.
 class Communicator {
  public:
   static constexpr int kMaxSize = 1024;
@@ -154,7 +158,7 @@ class Communicator {
 
   /// The parts of `together`, for a step that is no function. `end_step` takes what the step threw,
   /// if anything, and leaves it to the caller to rethrow that.
-  void begin_step() const;
+  void begin_step(std::string_view op = "together") const;
   void end_step(std::string_view op, const std::exception_ptr& failure = nullptr) const;
 
   /// Leaves without waiting, as dropping the last copy does. Tables that are sharded on one host

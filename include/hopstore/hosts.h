@@ -44,6 +44,9 @@ void cache_remote_rows(const Table& table, const ArrayView& order, std::int64_t 
 /// Ends this process's epochs across hosts, and answers the other ranks until theirs have ended
 /// too, or they have asked for nothing within the timeout. Without `serve` they fail instead. A
 /// process does this at its exit.
-void finish_epochs(bool serve = true);
+///
+/// `patience` is for a caller that cannot tell whether the process has failed. It takes the place
+/// of the timeout if this rank has left an epoch before its end.
+void finish_epochs(bool serve = true, std::optional<Seconds> patience = std::nullopt);
 
 }  // namespace hopstore

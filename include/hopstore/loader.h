@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -59,6 +60,23 @@ struct PipelineOptions {
   std::vector<std::vector<int>> cores = {};  ///< If given, thread `i` runs on `cores[i % size]`.
 };
 
+/// Adds up the traffic of pipelines, whose threads go on serving other ranks once they have
+/// stopped. Copies share the counts, and any thread may use them.
+class TrafficMeter {
+ public:
+  void add(const Traffic& traffic) const;
+  [[nodiscard]] Traffic total() const;
+
+ private:
+  struct Counts {
+    std::atomic<std::int64_t> bytes_sent{0};
+    std::atomic<std::int64_t> remote_rows{0};
+    std::atomic<std::int64_t> cached_rows{0};
+  };
+
+  std::shared_ptr<Counts> counts_ = std::make_shared<Counts>();
+};
+
 /// Makes batches ahead of their consumer, on threads of its own, and hands them over in order.
 ///
 /// One thread at a time may use a pipeline. Its threads start as work arrives, never release the
@@ -90,6 +108,9 @@ class Pipeline {
 
   /// So far, also for the batches of other ranks.
   [[nodiscard]] Traffic traffic() const;
+
+  /// Adds that to `meter`, and all that follows, also once this pipeline is gone.
+  void count_in(const TrafficMeter& meter);
 
   /// The batches that were submitted and not yet taken.
   [[nodiscard]] std::int64_t pending() const;

@@ -45,6 +45,7 @@ def to_core(
         return _from_torch(op, name, value)
     if not isinstance(value, np.ndarray):
         if hasattr(value, "__dlpack__") and hasattr(value, "dtype"):
+            require_all_rows(op, name, value)
             return _from_dlpack(op, value, stream)
         try:
             value = np.asarray(value)
@@ -57,6 +58,15 @@ def to_core(
     if hasattr(value, "mask") and np.any(value.mask):
         raise ValueError(f"[{op}] Expected {name} to have no masked values. Fill them first.")
     return _core.Array.from_buffer(op, value.view("u2") if dtype == "bfloat16" else value, dtype)
+
+
+def require_all_rows(op: str, name: str, value: Any) -> None:
+    """Refuse a table that is sharded across hosts where one array is needed."""
+    if getattr(value, "spans_hosts", False):
+        raise ValueError(
+            f"[{op}] Expected {name} to have all its rows on this host, got a table sharded across "
+            "hosts. Copy it on all ranks with table[:], or open the dataset without comm."
+        )
 
 
 def checked_ids(op: str, name: str, value: ArrayLike, limit: int) -> _core.Array:

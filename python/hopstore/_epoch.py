@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from threading import RLock
 from typing import Any
 
@@ -32,14 +32,24 @@ class Stats:
     copy: float = 0.0
     wait: float = 0.0
     batches: int = 0
-    bytes_sent: int = 0
-    remote_rows: int = 0
-    cached_rows: int = 0
+    meter: _core.TrafficMeter = field(default_factory=_core.TrafficMeter)
+    """It goes on counting while this rank serves other ranks' batches."""
+
+    @property
+    def bytes_sent(self) -> int:
+        return self.meter.total().bytes_sent
+
+    @property
+    def remote_rows(self) -> int:
+        return self.meter.total().remote_rows
+
+    @property
+    def cached_rows(self) -> int:
+        return self.meter.total().cached_rows
 
     def report(self) -> dict[str, float]:
-        own = asdict(self)
-        traffic = traffic_report(*map(own.pop, ("bytes_sent", "remote_rows", "cached_rows")))
-        return own | traffic
+        own = {name: value for name, value in vars(self).items() if name != "meter"}
+        return own | traffic_report(self.bytes_sent, self.remote_rows, self.cached_rows)
 
 
 class LoaderTimeoutError(TimeoutError, RuntimeError):
@@ -93,7 +103,6 @@ class Epoch(Iterator[Any]):
         self._stats = stats or Stats()
         self._pipeline: _core.Pipeline | None = None  # Dropping it ends its threads.
         self._pending: deque[Request] = deque()
-        self._counted = 0, 0, 0  # The pipeline's traffic that is in `stats`.
         self._lock = RLock()
         for tensor in lenders:
             _lending.pause_while_shared(tensor, self)
@@ -142,6 +151,7 @@ class Epoch(Iterator[Any]):
     def _running(self) -> _core.Pipeline:
         if self._pipeline is None:
             self._pipeline = self._open_pipeline()
+            self._pipeline.count_in(self._stats.meter)
             for request in self._pending:
                 self._submit(self._pipeline, *request)
         return self._pipeline
@@ -168,22 +178,13 @@ class Epoch(Iterator[Any]):
         self._stats.wait += time.perf_counter() - start
         return pipeline.next(_gpu.torch_stream(self._gpu))
 
-    def _next_across_hosts(self) -> _core.Batch:
-        """There is no second try, since opening a pipeline is collective."""
-        batch, core = self._next_made(), self._running().traffic()
-        (sent, remote, cached), stats = self._counted, self._stats
-        stats.bytes_sent += core.bytes_sent - sent
-        stats.remote_rows += core.remote_rows - remote
-        stats.cached_rows += core.cached_rows - cached
-        self._counted = core.bytes_sent, core.remote_rows, core.cached_rows
-        return batch
-
     def _take(self) -> tuple[_core.Batch, Positions]:
         if not self._pending:
             if self._on_end is not None:
                 self._on_end()
             raise StopIteration
-        take = self._next_across_hosts if self._running().spans_hosts else self._next_or_again
+        # Across hosts there is no second try, since opening a pipeline is collective.
+        take = self._next_made if self._running().spans_hosts else self._next_or_again
         batch, (_, positions) = take(), self._pending.popleft()
         self._stats.sample += batch.sample_seconds
         self._stats.gather += batch.gather_seconds

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,9 +19,12 @@ import torch
 import torch.distributed
 
 from hopstore import _core
+from hopstore._ending import Ending, ScriptWatch
 
 _STORE_SECONDS = 1.0  # The store may be behind the very link that is cut.
+_SETTLE_SECONDS = 0.25
 _EXIT_SECONDS = 3.0
+_UNSURE_SECONDS = 3.0  # How long a rank that may have failed waits to be asked for another batch.
 _LONGEST_SECONDS = 1e7
 _DATA, _NEVER_SENT = 0, 1  # Tags.
 
@@ -41,7 +43,8 @@ def connect(store: Any, prefix: str, rank: int, size: int, timeout: float) -> _c
     if os.getpid() not in _watched_exits:
         _watched_exits.add(os.getpid())
         _carriers.clear()  # Those of a parent.
-        Finalize(None, _leave, exitpriority=0)  # Unlike `atexit`, it also runs in a forked child.
+        # Unlike `atexit`, it also runs in a forked child.
+        Finalize(None, _leave, (ScriptWatch(),), exitpriority=0)
     try:
         carrier = _Carrier(store, prefix, rank, size, timeout)
     except RuntimeError as error:
@@ -114,7 +117,11 @@ class _Carrier:
             else f"Expected every rank to take part, but rank {lost.rank} has exited, was killed, "
             "closed the communicator or lost its link."
         )
-        first = self._first_cause(own)
+        # The rank that this one has lost may itself have timed out, at nearly the same moment.
+        if lost.is_late:
+            _briefly(lambda: self._store.set(self._late_key(self._rank), self._giving_up(own)))
+        time.sleep(_SETTLE_SECONDS)
+        first = _briefly(lambda: self._timeout_of(lost.rank)) or self._first_cause(own)
         if first is None:
             return own
         return (
@@ -123,17 +130,27 @@ class _Carrier:
             else f"Expected every rank to take part, but {first}"
         )
 
+    def _late_key(self, rank: int) -> str:
+        return f"{self._prefix}/late/{rank}"
+
+    def _giving_up(self, own: str) -> str:
+        return f"rank {self._rank} gave up: {own}"
+
+    def _timeout_of(self, rank: int) -> str | None:
+        key = self._late_key(rank)
+        return self._store.get(key).decode(errors="replace") if self._store.check([key]) else None
+
     def _first_cause(self, own: str) -> str | None:
         """Offer `own`, and return another rank's if that came first."""
-        text = f"rank {self._rank} gave up: {own}"
+        text = self._giving_up(own)
         first = _briefly(lambda: self._store.compare_set(f"{self._prefix}/cause", "", text))
         return None if first in (None, text.encode()) else first.decode(errors="replace")
 
 
 def _unconnected(error: Exception) -> str:
     return (
-        f"Expected gloo to connect the ranks, but it did not. GLOO_SOCKET_IFNAME chooses its network "
-        f"interface. torch says: {error}"
+        "Expected gloo to connect the ranks, but it did not. GLOO_SOCKET_IFNAME chooses its "
+        f"network interface. torch says: {error}"
     )
 
 
@@ -157,11 +174,12 @@ def _briefly(call: Callable[[], Any]) -> Any:
     return results[-1]
 
 
-def _leave() -> None:
+def _leave(script: ScriptWatch) -> None:
     """Answer the ranks that are still in an epoch, and end the threads while Python still runs."""
-    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    ending = script.ending()
     try:
-        _core.finish_epochs(error is None or (isinstance(error, SystemExit) and not error.code))
+        patience = _UNSURE_SECONDS if ending is Ending.EXITED else None
+        _core.finish_epochs(ending is not Ending.FAILED, patience)
     finally:
         deadline, carriers = time.monotonic() + _EXIT_SECONDS, list(_carriers)
         for carrier in carriers:

@@ -17,7 +17,8 @@ class Communicator:
 
     No call waits longer than `timeout`. If a rank dies, is late or makes another call, the others
     raise a `CommError` that names it, and so does every later call. It serves one thread at a time,
-    and no child process; tables that are sharded over it on one host serve any.
+    and no child process; tables that are sharded over it on one host serve any. A second thread
+    gets a `CommError`, which leaves the first undisturbed.
     """
 
     def __init__(
@@ -126,7 +127,7 @@ class Communicator:
         collective calls, and the one that is waiting gets the exception. Catching it within the
         block does not save the block. Leaving by Ctrl-C or `sys.exit` closes the communicator.
         """
-        self.core.begin_step()
+        self.core.begin_step(op)
         try:
             yield
         except BaseException as error:

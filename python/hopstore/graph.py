@@ -72,7 +72,8 @@ class Graph:
     """The incoming edges of each node, in compressed sparse columns, held once for all processes.
 
     A graph never changes. Calls release the GIL and may come from several threads, and it pickles
-    as a handle, like a table. If it is sharded across hosts, sampling is collective instead.
+    as a handle, like a table. If it is sharded across hosts, sampling is collective instead, one
+    thread at a time may use the tables and graphs of a communicator, and none pickles.
     """
 
     def __init__(self, core: _core.Graph, *, _weights: Table | None = None) -> None:
@@ -273,7 +274,10 @@ class Graph:
 
     @_gpu.retry_when_full
     def to(self, device: Any) -> Graph:
-        """Return this graph if it is on `device`, and else a copy there."""
+        """Return this graph if it is on `device`, and else a copy there, not sharded.
+
+        Across hosts that copy is collective.
+        """
         return self._moved(_gpu.placement("Graph.to", device))
 
     def _moved(self, where: _core.Placement | None) -> Graph:
@@ -286,8 +290,16 @@ class Graph:
         return Graph(self.core.to(where, _gpu.stream_between(self._gpu, where)), _weights=weights)
 
     def validate(self) -> None:
-        """Read every value, and raise for the first array that breaks its rule."""
-        self.core.validate()
+        """Read every value, and raise for the first array that breaks its rule.
+
+        Across hosts it is collective, and each rank reads its own `indptr` and `indices`.
+        """
+        with self._together("Graph.validate"):
+            self.core.validate()
+
+    def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
+        """Across hosts, raise on all ranks what the block raises on one."""
+        return contextlib.nullcontext() if self._hosts is None else self._hosts.together(op)
 
     @_gpu.retry_when_full
     def sample(
@@ -363,6 +375,8 @@ def with_aliases(op: str, graph: Graph) -> Graph:
     if graph._weights is None:
         return graph
     if graph._with_aliases is None:
+        if graph._hosts is not None:  # So that a rank which samples without them hears why.
+            graph._hosts.core.barrier(f"{op} by weight")
         tables, name = graph._tables(), "the stored weights"
         made = weighted(op, name, only(graph, "indptr", "indices"), graph._weights)
         if not graph._weights.core.is_flat and not graph.spans_hosts:
@@ -380,32 +394,36 @@ def only(graph: Graph, *names: str) -> Graph:
 @_gpu.retry_when_full
 def weighted(op: str, name: str, graph: Graph, weights: ArrayLike) -> Graph:
     """Return `graph.with_weights(weights)`, with errors that call them `name`."""
-    if isinstance(weights, Table) and graph.spans_hosts:
-        stream = _gpu.stream_for(weights._gpu)
-        return Graph(_core.weighted_across_hosts(op, name, graph.core, weights.core, stream))
-    if isinstance(weights, Table):
-        stream, values = _gpu.stream_for(graph._gpu), on_host(weights).core.whole()
-    else:
-        stream = _gpu.stream_for(graph._gpu, weights)
-        values = _arrays.to_core(op, name, weights, stream)
-    return Graph(graph.core.with_weights(op, name, values, stream))
+    with graph._together(op):
+        if isinstance(weights, Table) and graph.spans_hosts:
+            stream = _gpu.stream_for(weights._gpu)
+            return Graph(_core.weighted_across_hosts(op, name, graph.core, weights.core, stream))
+        if isinstance(weights, Table):
+            stream, values = _gpu.stream_for(graph._gpu), on_host(weights).core.whole()
+        else:
+            stream = _gpu.stream_for(graph._gpu, weights)
+            values = _arrays.to_core(op, name, weights, stream)
+        return Graph(graph.core.with_weights(op, name, values, stream))
 
 
 @_gpu.retry_when_full
 def timed(op: str, name: str, graph: Graph, times: ArrayLike, *, of_sources: bool) -> Graph:
     """Return the same for times."""
-    if graph._weights is not None:
-        raise ValueError(
-            f"[{op}] Expected a graph without weights, got one with them. Add the times first."
-        )
-    if isinstance(times, Table) and times.spans_hosts:
-        if graph.spans_hosts:
-            stream, given = _gpu.stream_for(times._gpu), times.core
-            return Graph(_core.timed_across_hosts(op, name, graph.core, given, of_sources, stream))
-        times = on_host(times)
-    stream = _gpu.stream_for(graph._gpu, times)
-    values = _times_to_core(op, name, times, stream)
-    return Graph(graph.core.with_times(op, name, values, of_sources, stream))
+    with graph._together(op):
+        if graph._weights is not None:
+            raise ValueError(
+                f"[{op}] Expected a graph without weights, got one with them. Add the times first."
+            )
+        if isinstance(times, Table) and times.spans_hosts:
+            if graph.spans_hosts:
+                stream, given = _gpu.stream_for(times._gpu), times.core
+                return Graph(
+                    _core.timed_across_hosts(op, name, graph.core, given, of_sources, stream)
+                )
+            times = on_host(times)
+        stream = _gpu.stream_for(graph._gpu, times)
+        values = _times_to_core(op, name, times, stream)
+        return Graph(graph.core.with_times(op, name, values, of_sources, stream))
 
 
 def on_host(table: Table) -> Table:

@@ -33,7 +33,8 @@ class Table:
     Calls release the GIL and may come from several threads. A table pickles as a handle, so a
     child process maps the same memory. One that is made with `comm` is sharded: each rank owns a
     run of rows, and reads and writes any of them without the others. If the ranks are on several
-    hosts, every gather and scatter is collective instead.
+    hosts, every gather and scatter is collective instead, one thread at a time may use the tables
+    and graphs of a communicator, and none pickles.
     """
 
     def __init__(self, core: _core.Table, *, frozen: bool = False) -> None:
@@ -249,8 +250,8 @@ class Table:
     def cache_remote(self, nbytes: int | str, order: ArrayLike) -> None:
         """Keep on each host copies of the first rows in `order` that other hosts own. Collective.
 
-        They take at most `nbytes` a host, and every scatter updates them. On one host it does
-        nothing.
+        They take at most `nbytes` a host. Only scatters update them: a `local()` view from before
+        this call stays writable, and other hosts miss its writes. On one host it does nothing.
         """
         op = "Table.cache_remote"
         with self._checking(op):
@@ -292,6 +293,9 @@ class Table:
         """Return this table if all of it is on `device`, and else a copy there, not sharded.
 
         It is complete on return, also with `non_blocking`, which PyG's `Data.to` passes.
+
+        A table across hosts whose shards are on `device` is returned as it is, still sharded. To
+        another device it is collective, and each rank gets all rows, as from `table[:]`.
         """
         where = _gpu.placement("Table.to", device)
         if self.device == where.name and (self._core.is_flat or self.spans_hosts):
@@ -393,7 +397,8 @@ class Table:
         """Return a view of this rank's rows: a NumPy array, or on a GPU a torch tensor.
 
         The view outlives the table. Writes to a view of a stored dataset never reach its files.
-        That of a table that stays on disk is read-only, and maps the file without the cache.
+        That of a table that stays on disk is read-only, and maps the file without the cache. So
+        that no copy goes stale, one that is taken after `cache_remote` is read-only too.
         """
         if self.spans_hosts:
             is_copied = _core.has_remote_cache(self._core)  # The copies would miss a write.
@@ -416,19 +421,22 @@ class Table:
         """Gather. An integer gives one row, and a slice a copy of its rows."""
         if _is_scalar(ids):
             return self.gather(_as_one_row(ids))[0]
-        return self.gather(self._expand(ids))
+        return self.gather(self._expand("gather", ids))
 
     def __setitem__(self, ids: ArrayLike, rows: ArrayLike) -> None:
         """Scatter, with the indices that reading takes."""
         if _is_scalar(ids):
             self.scatter(_as_one_row(ids), _as_one_row(rows))
         else:
-            self.scatter(self._expand(ids), rows)
+            self.scatter(self._expand("scatter", ids), rows)
 
-    def _expand(self, ids: ArrayLike) -> ArrayLike:
-        if isinstance(ids, tuple):
-            raise TypeError(f"[Table] Expected an index of rows alone, got {len(ids)} indices.")
-        return np.arange(*ids.indices(len(self))) if isinstance(ids, slice) else ids
+    def _expand(self, op: str, ids: ArrayLike) -> ArrayLike:
+        if not isinstance(ids, tuple | slice):
+            return ids
+        with self._checking(op):
+            if isinstance(ids, tuple):
+                raise TypeError(f"[Table] Expected an index of rows alone, got {len(ids)} indices.")
+            return np.arange(*ids.indices(len(self)))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -513,7 +521,8 @@ def require_one_host(op: str, table: Table) -> None:
     if table.spans_hosts:
         raise TypeError(
             f"[{op}] Expected a table whose rows are all on this host, got {table}. Only its ranks "
-            "can read it, so use threads in place of worker processes."
+            "can read it, together and on one thread each. A loader needs no worker processes for "
+            "that, unless it has worker_init_fn, filter_per_worker=True or steps of its own."
         )
 
 

@@ -38,6 +38,11 @@ void require_one_call(std::string_view op, int rank, const std::vector<Parcel>& 
   }
 }
 
+[[noreturn]] void throw_in_use(std::string_view op) {
+  throw CommError(message(op, "Expected one collective call at a time, got two from different ",
+                          "threads. Give each thread a communicator of its own."));
+}
+
 std::vector<std::string> bytes_of(std::vector<Parcel> parcels) {
   std::vector<std::string> all;
   all.reserve(parcels.size());
@@ -63,8 +68,22 @@ void Communicator::State::describe(int own_rank, int num_ranks, Seconds patience
   hosts.assign(size, 0);
 }
 
+void Communicator::State::claim(std::string_view op) {
+  const std::thread::id self = std::this_thread::get_id();
+  std::thread::id seen;
+  if (!user.compare_exchange_strong(seen, self) && seen != self) {
+    if (!is_inherited()) throw_in_use(op);  // A forked child gets its own error.
+  }
+  ++uses;
+}
+
+void Communicator::State::release() noexcept {
+  if (--uses == 0) user = std::thread::id();
+}
+
 void Communicator::State::end(std::string_view reason) noexcept {
   if (is_inherited() || !is_open.exchange(false)) return;
+  if (attendance && !is_lane) attendance->end();
   comm::leave(mesh, reason);
   if (post) post->transport().close(reason);
   if (gpus) gpus->close(reason);
@@ -84,10 +103,10 @@ void Communicator::State::connected(std::string_view op, const std::function<voi
     throw CommError(message(op, "Expected a call from the process that made the communicator, ",
                             "got one from its forked child."));
   }
-  if (is_busy.exchange(true)) {
-    throw CommError(message(op, "Expected one collective call at a time, got two from different ",
-                            "threads. Give each thread a communicator of its own."));
-  }
+  claim(op);
+  const auto release_state = [](State* self) { self->release(); };
+  const std::unique_ptr<State, decltype(release_state)> claimed(this);
+  if (is_busy.exchange(true)) throw_in_use(op);
   const auto finish = [](State* self) {
     self->is_busy = false;
     self->close_if_wanted();
@@ -101,6 +120,7 @@ void Communicator::State::connected(std::string_view op, const std::function<voi
     use();
   } catch (const std::exception& error) {
     ending = error.what();
+    if (is_lane) attendance->fail(ending);
     end(ending);
     throw;
   }
@@ -111,6 +131,7 @@ Communicator::State::Round Communicator::State::trade(std::string_view op,
   const std::string_view advice = post && !is_lane ? kCollectiveAdvice : "";
   const auto exchange = [&] {
     if (!post) return comm::exchange(op, mesh, letters, comm::Deadline(timeout));
+    if (!is_lane) attendance->reach_call(op, timeout);
     for (int other = 0; other < size; ++other)
       bytes_sent += hosts[other] != hosts[rank] ? comm::Post::bytes_of(letters[other]) : 0;
     try {
@@ -205,7 +226,8 @@ Traffic Communicator::traffic() const {
 }
 
 bool Communicator::is_open() const {
-  return state_->is_open && !state_->is_inherited();
+  const bool has_lost_lane = state_->attendance && state_->attendance->has_failed();
+  return state_->is_open && !has_lost_lane && !state_->is_inherited();
 }
 
 void Communicator::barrier(std::string_view op) const {
@@ -283,7 +305,7 @@ void Communicator::require_same(std::string_view op, std::string_view what,
 }
 
 void Communicator::together(std::string_view op, const std::function<void()>& step) const {
-  begin_step();
+  begin_step(op);
   try {
     step();
   } catch (...) {
@@ -293,11 +315,14 @@ void Communicator::together(std::string_view op, const std::function<void()>& st
   end_step(op);
 }
 
-void Communicator::begin_step() const {
+void Communicator::begin_step(std::string_view op) const {
+  state_->claim(op);
   ++state_->depth;
 }
 
 void Communicator::end_step(std::string_view op, const std::exception_ptr& failure) const {
+  const auto release = [](State* state) { state->release(); };
+  const std::unique_ptr<State, decltype(release)> claimed(state_.get());
   const int depth = state_->depth--;
   if (state_->failed_depth > 0) {
     if (state_->failed_depth >= depth) state_->failed_depth = 0;

@@ -43,6 +43,7 @@ Communicator Communicator::over(std::shared_ptr<Transport> transport, Seconds ti
   State& state = *comm.state_;
   state.describe(transport->rank(), transport->size(), timeout);
   state.post.emplace(std::move(transport));
+  state.attendance = std::make_shared<comm::Attendance>();
 
   const std::vector<UniqueId> ids = gather_values(comm, kOp, UniqueId::create());
   const std::vector<std::string> places = comm.all_gather(state.transport().host(), kOp);
@@ -177,12 +178,17 @@ Communicator HostsInternals::open_lane(const Communicator& comm, std::string_vie
   made.describe(state.rank, state.size, state.timeout);
   made.hosts = state.hosts;
   made.is_lane = true;
+  made.attendance = state.attendance;
   state.connected(op, [&] {
     made.post.emplace(on_channel(state.transport(), op, everyone, channel, state.timeout));
   });
   const std::scoped_lock lock(state.lanes_mutex);
   state.lanes.push_back(lane.state_);
   return lane;
+}
+
+comm::Attendance& HostsInternals::attendance(const Communicator& lane) {
+  return *lane.state_->attendance;
 }
 
 void HostsInternals::abandon(const Communicator& comm, std::string_view reason) noexcept {

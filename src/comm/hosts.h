@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/attendance.h"
 #include "hopstore/array.h"
 #include "hopstore/comm.h"
 
@@ -63,9 +64,13 @@ struct HostsInternals {
                    std::span<const Array> receives, bool on_gpus);
 
   /// Collective. The same ranks on connections of their own, for another thread. It is used again
-  /// once all ranks have dropped it, and goes on when `comm` is closed.
+  /// once all ranks have dropped it, and goes on when `comm` is closed. If it fails, so does
+  /// `comm`.
   /// @throws Unsupported if the engine serves one thread only.
   [[nodiscard]] static Communicator open_lane(const Communicator& comm, std::string_view op);
+
+  /// That of the communicator which opened `lane`. It lasts as long as the lane.
+  [[nodiscard]] static comm::Attendance& attendance(const Communicator& lane);
 
   /// Ends it, and tells the ranks that wait for this one why.
   static void abandon(const Communicator& comm, std::string_view reason) noexcept;

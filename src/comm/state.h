@@ -9,8 +9,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "comm/attendance.h"
 #include "comm/mesh.h"
 #include "comm/post.h"
 #include "hopstore/comm.h"
@@ -23,6 +25,10 @@ struct Communicator::State {
   Seconds timeout{600};
   pid_t owner = getpid();
   std::atomic<bool> is_open{true};
+
+  // One thread has it from the start of an outermost step or a lone round to its end.
+  std::atomic<std::thread::id> user;
+  int uses = 0;
 
   // Steps nest, and each ends in one round. A failure ends its step on every rank at once, and with
   // it any steps that other ranks have begun inside.
@@ -45,6 +51,7 @@ struct Communicator::State {
   std::mutex lanes_mutex;
   std::vector<std::shared_ptr<State>> lanes;  // One that nobody else holds is idle.
   bool is_lane = false;
+  std::shared_ptr<comm::Attendance> attendance;  // A communicator and its lanes have one.
   std::atomic<std::int64_t> bytes_sent{0};
   std::atomic<std::int64_t> remote_rows{0};
   std::atomic<std::int64_t> cached_rows{0};
@@ -59,6 +66,11 @@ struct Communicator::State {
 
   /// Across hosts.
   [[nodiscard]] Transport& transport() const { return post.value().transport(); }
+
+  /// Calls nest, and each needs a `release`.
+  /// @throws CommError if another thread has it. Nothing has changed then.
+  void claim(std::string_view op);
+  void release() noexcept;
 
   void end(std::string_view reason) noexcept;
   void close_if_wanted() noexcept;

@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::string_view kRanking = "likeliest_remote_rows";
 constexpr std::int64_t kNodesAtOnce = std::int64_t{1} << 26;
+constexpr std::int64_t kCountsAtOnce = std::int64_t{1} << 22;  // That arrive, from all ranks.
 
 // Counts are compared by their exponent and the four bits after it.
 constexpr std::int64_t kGrades = 64 << 4;
@@ -64,15 +65,26 @@ std::vector<std::uint64_t> count_own(const Communicator& comm, const Owners& own
     const std::int64_t end = std::min(first + kNodesAtOnce, owners.offsets.back());
     const Array counts = count_sources(graphs, first, end);
     const auto cut = [&](int rank) { return std::clamp(owners.offsets[rank], first, end); };
-    std::vector<Array> parts;
+    std::int64_t longest = 0;
     for (int rank = 0; rank < comm.size(); ++rank)
-      parts.emplace_back(counts.rows(cut(rank) - first, cut(rank + 1) - first), counts.owner);
-    parts = HostsInternals::trade(comm, kRanking, parts);
-    for (int rank = 0; rank < comm.size(); ++rank) {
-      const Array sent = values_from(kRanking, rank, parts[rank], DType::kUInt32,
-                                     cut(owners.rank + 1) - cut(owners.rank));
-      std::int64_t row = cut(owners.rank) - owners.begin();
-      for (const std::uint32_t count : sent.values<const std::uint32_t>()) totals[row++] += count;
+      longest = std::max(longest, cut(rank + 1) - cut(rank));
+    const std::int64_t step = kCountsAtOnce / comm.size();
+    for (std::int64_t done = 0; done < longest; done += step) {
+      const auto at = [&](int rank, std::int64_t rows) {
+        return std::min(cut(rank) + rows, cut(rank + 1));
+      };
+      std::vector<Array> parts;
+      for (int rank = 0; rank < comm.size(); ++rank) {
+        parts.emplace_back(counts.rows(at(rank, done) - first, at(rank, done + step) - first),
+                           counts.owner);
+      }
+      parts = HostsInternals::trade(comm, kRanking, parts);
+      for (int rank = 0; rank < comm.size(); ++rank) {
+        const Array sent = values_from(kRanking, rank, parts[rank], DType::kUInt32,
+                                       at(owners.rank, done + step) - at(owners.rank, done));
+        std::int64_t row = at(owners.rank, done) - owners.begin();
+        for (const std::uint32_t count : sent.values<const std::uint32_t>()) totals[row++] += count;
+      }
     }
   }
   return totals;

@@ -68,6 +68,10 @@ Table joined_indptr(std::string_view op, const Communicator& comm, const Graph& 
   return sealed_indptr(op, joined(op, comm, own), std::move(edge_offsets));
 }
 
+void require_same_graph(std::string_view op, const Communicator& comm, const Graph& graph) {
+  comm.require_same(op, "graph", name_across_hosts(graph));
+}
+
 /// The ids of this rank's edges.
 Array own_edge_ids(std::string_view op, const Graph& graph) {
   if (const std::optional<Table>& ids = graph.edge_ids()) return ids->local();
@@ -132,6 +136,7 @@ Graph enlarged_across_hosts(std::string_view op, const Graph& graph, std::int64_
                             std::int64_t num_nodes) {
   const Communicator& comm = TableInternals::spread(graph.indptr())->comm;
   return made_across_hosts(comm, op, [&](const Communicator& /*used*/) {
+    require_same_graph(op, comm, graph);
     comm.require_same(op, "sizes", describe({num_sources, num_nodes}));
     GraphTables tables = graph.tables();
     tables.num_sources = num_sources;
@@ -141,10 +146,19 @@ Graph enlarged_across_hosts(std::string_view op, const Graph& graph, std::int64_
   });
 }
 
+Table as_table(const Graph& graph, const ValuesOf& what, const ArrayView& values) {
+  if (values.ndim() == 0) {  // No table has that shape. The other ranks wait in their step.
+    across_hosts(TableInternals::spread(graph.indptr())->comm, what.op,
+                 [&](const Communicator& /*used*/) { require_one_each(what, values); });
+  }
+  return Table::borrow(values);
+}
+
 Graph weighted_across_hosts(std::string_view op, std::string_view name, const Graph& graph,
                             const Table& weights, const Stream& stream) {
   const Communicator& comm = TableInternals::spread(graph.indptr())->comm;
   return made_across_hosts(comm, op, [&](const Communicator& /*used*/) {
+    require_same_graph(op, comm, graph);
     require_one_each({op, name, "edge", graph.num_edges()}, weights);
     const Graph piece =
         with_weights(op, in_piece(name, graph), own_piece(op, graph),
@@ -169,6 +183,7 @@ Graph timed_across_hosts(std::string_view op, std::string_view name, const Graph
                          const Table& times, bool of_sources, const Stream& stream) {
   const Communicator& comm = TableInternals::spread(graph.indptr())->comm;
   return made_across_hosts(comm, op, [&](const Communicator& /*used*/) {
+    require_same_graph(op, comm, graph);
     require_no_weights(op, graph);
     require_one_each(of_sources ? ValuesOf{op, name, "node", graph.num_sources()}
                                 : ValuesOf{op, name, "edge", graph.num_edges()},

@@ -32,6 +32,21 @@ std::optional<Communicator> hosts_of(const Graph& graph) {
   return hosts_of(graph.indptr());
 }
 
+std::string name_across_hosts(const Graph& graph) {
+  std::string text = "graph";
+  const auto add = [&](const Table& table, char separator) {
+    const std::string& name = TableInternals::spread(table)->name;
+    text += separator + name.substr(name.find(' ') + 1);  // An envelope has little room.
+  };
+  add(graph.indptr(), ' ');
+  add(graph.indices(), '/');
+  for_each_optional_table(graph.tables(),
+                          [&](const std::optional<Table>& table, std::string_view /*name*/) {
+                            if (table) add(*table, '/');
+                          });
+  return text;
+}
+
 void require_host_memory(std::string_view op, const Communicator& comm, Placement where) {
   if (comm.num_hosts() == 1 || !where.gpu_can_read()) return;
   throw Unsupported(message(op, "Expected a graph across hosts to be on the cpu, got ",

@@ -5,9 +5,11 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "graph/values.h"
 #include "hopstore/comm.h"
 #include "hopstore/graph.h"
 #include "table/spread.h"
@@ -15,6 +17,10 @@
 namespace hopstore {
 
 [[nodiscard]] bool spans_hosts(const Graph& graph);
+
+/// What collective calls call a graph across hosts: the numbers of all its tables. Variants that
+/// share some, as from `with_weights`, thereby differ.
+[[nodiscard]] std::string name_across_hosts(const Graph& graph);
 
 /// @throws Unsupported unless a graph across hosts may lie at `where`.
 void require_host_memory(std::string_view op, const Communicator& comm, Placement where);
@@ -56,6 +62,9 @@ class RunView {
 /// sources. It must have no weights, and shares its edges.
 [[nodiscard]] Graph enlarged_across_hosts(std::string_view op, const Graph& graph,
                                           std::int64_t num_sources, std::int64_t num_nodes);
+
+/// Borrows `values` for the two below, or fails them on all ranks.
+[[nodiscard]] Table as_table(const Graph& graph, const ValuesOf& what, const ArrayView& values);
 
 // Collective. `with_weights` and `with_times`, with values that are across hosts too, or else the
 // same on all ranks.

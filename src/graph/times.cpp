@@ -85,11 +85,11 @@ void require_no_weights(std::string_view op, const Graph& graph) {
 
 Graph with_times(std::string_view op, std::string_view name, const Graph& graph,
                  const ArrayView& times, bool of_sources, const Stream& stream) {
-  if (spans_hosts(graph))
-    return timed_across_hosts(op, name, graph, Table::borrow(times), of_sources, stream);
-  require_no_weights(op, graph);
   const ValuesOf what = of_sources ? ValuesOf{op, name, "node", graph.num_sources()}
                                    : ValuesOf{op, name, "edge", graph.num_edges()};
+  if (spans_hosts(graph))
+    return timed_across_hosts(op, name, graph, as_table(graph, what, times), of_sources, stream);
+  require_no_weights(op, graph);
   const Graph edges = edges_on_host(graph, stream);
   const HostGraph host(edges);
   const Table placed = shared_table(op, {graph.num_edges()}, DType::kInt64);

@@ -101,9 +101,10 @@ bool fill_weight_tables(std::string_view op, const HostGraph& graph, const Array
 
 Graph with_weights(std::string_view op, std::string_view name, const Graph& graph,
                    const ArrayView& weights, const Stream& stream) {
+  const ValuesOf what{op, name, "edge", graph.num_edges()};
   if (spans_hosts(graph))
-    return weighted_across_hosts(op, name, graph, Table::borrow(weights), stream);
-  const Array by_id = checked_weights({op, name, "edge", graph.num_edges()}, weights, stream);
+    return weighted_across_hosts(op, name, graph, as_table(graph, what, weights), stream);
+  const Array by_id = checked_weights(what, weights, stream);
   const Graph edges = edges_on_host(graph, stream);
   const Table placed = shared_table(op, by_id.shape, by_id.dtype);
   const Table aliases = shared_table(op, by_id.shape, DType::kUInt64);

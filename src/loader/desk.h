@@ -10,6 +10,7 @@
 #include <mutex>
 #include <utility>
 
+#include "hopstore/loader.h"
 #include "loader/batch.h"
 #include "memory/gpu_queue.h"
 #include "sample/start.h"
@@ -61,6 +62,8 @@ struct Desk {
   // Across hosts.
   std::exception_ptr failure;  // What has ended the epoch, for the slots that are not done.
   Traffic traffic;
+  TrafficMeter meter;
+  bool has_dropped_slots = false;
 };
 
 }  // namespace hopstore

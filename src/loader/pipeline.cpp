@@ -56,6 +56,16 @@ std::vector<cpu_set_t> core_sets(const std::vector<std::vector<int>>& lists) {
 
 }  // namespace
 
+void TrafficMeter::add(const Traffic& traffic) const {
+  counts_->bytes_sent += traffic.bytes_sent;
+  counts_->remote_rows += traffic.remote_rows;
+  counts_->cached_rows += traffic.cached_rows;
+}
+
+Traffic TrafficMeter::total() const {
+  return {counts_->bytes_sent, counts_->remote_rows, counts_->cached_rows};
+}
+
 struct Pipeline::State {
   State(BatchSpec batch_spec, const PipelineOptions& options)
       : desk(std::make_shared<Desk>(std::move(batch_spec))),
@@ -163,6 +173,7 @@ void Pipeline::stop() {
   for (std::thread& thread : s.threads) thread.join();
   s.threads.clear();
   const std::scoped_lock lock(desk.mutex);
+  desk.has_dropped_slots |= !desk.slots.empty();
   desk.slots.clear();
   if (!s.hosts) desk.streams.clear();
 }
@@ -199,6 +210,13 @@ Traffic Pipeline::traffic() const {
   Desk& desk = *state().desk;
   const std::scoped_lock lock(desk.mutex);
   return desk.traffic;
+}
+
+void Pipeline::count_in(const TrafficMeter& meter) {
+  Desk& desk = *state().desk;
+  const std::scoped_lock lock(desk.mutex);
+  meter.add(desk.traffic);
+  desk.meter = meter;
 }
 
 std::int64_t Pipeline::pending() const {

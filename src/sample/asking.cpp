@@ -1,6 +1,7 @@
 #include "sample/asking.h"
 
 #include <algorithm>
+#include <string>
 
 #include "comm/hosts.h"
 #include "core/parallel.h"
@@ -14,6 +15,7 @@ namespace hopstore {
 
 /// A `Question` about the nodes of all runs.
 struct Answers::Topic {
+  std::string call;  ///< With all that ranks must agree on, but for the graph.
   Question question;
   const std::int64_t* trees = nullptr;
   const std::int64_t* tree_times = nullptr;
@@ -22,7 +24,9 @@ struct Answers::Topic {
 Answers Answers::picks(const Graph& graph, const HopStep& step, const cpu::Frontier& frontier) {
   const Holes holes = step.type.holes;
   return {graph,
-          {{.kind = Question::Kind::kPick,
+          {"sample of " + std::to_string(step.num_hops) +
+               (step.rule.weighted ? " hops by weight" : " hops"),
+           {.kind = Question::Kind::kPick,
             .rule = step.rule,
             .nodes = frontier.nodes,
             .holes = {holes.positions, holes.positions + holes.size}},
@@ -32,14 +36,15 @@ Answers Answers::picks(const Graph& graph, const HopStep& step, const cpu::Front
 
 Answers Answers::induced(const Graph& graph, const InduceInput& in) {
   return {graph,
-          {{.kind = Question::Kind::kInduce,
+          {"sample of induced edges",
+           {.kind = Question::Kind::kInduce,
             .nodes = in.targets.values<const std::int64_t>(),
             .holes = {in.holes.positions, in.holes.positions + in.holes.size},
             .sources = in.sources.values<const std::int64_t>()}}};
 }
 
 Answers Answers::lists(const Graph& graph, std::span<const std::int64_t> nodes) {
-  return {graph, {{.kind = Question::Kind::kList, .nodes = nodes}}};
+  return {graph, {"sample of whole lists", {.kind = Question::Kind::kList, .nodes = nodes}}};
 }
 
 Answers::Answers(const Graph& graph, const Topic& topic) {
@@ -72,7 +77,7 @@ Answers::Answers(const Graph& graph, const Topic& topic) {
       if (!spread.runs[run].is_here && routing.count(run) > 0)
         parts[spread.server_of(run)] = question_for(run).packed();
     }
-    parts = HostsInternals::trade(comm, spread.call(kOp), parts);
+    parts = HostsInternals::trade(comm, topic.call + " in " + name_across_hosts(graph), parts);
     const RunView own(graph, spread.own_run());
     for (int rank = 0; rank < comm.size(); ++rank) {
       const Array words = values_from(kOp, rank, parts[rank], DType::kInt64);

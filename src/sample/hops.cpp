@@ -21,7 +21,8 @@ HopStep step_of(const HopPlan& plan, std::size_t hop, std::size_t index) {
   const UniformPicker uniform{type.fanouts[hop], options.replace,
                               RandomStream(plan.seed).child(hop).child(index),
                               times != nullptr && options.strategy == TimeStrategy::kLast};
-  return {index, type, {uniform, options.weighted}, times, hop + 1 == options.num_hops};
+  return {index,           type, {uniform, options.weighted}, times, hop + 1 == options.num_hops,
+          options.num_hops};
 }
 
 SampledEdges induce_across_hosts(const Graph& graph, const InduceInput& in) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -20,6 +19,10 @@ namespace {
 
 // The rounds of tries count up from 0, and the draws from what is left down from -1.
 constexpr std::int64_t kLeastRounds = 4;
+
+// The most that one fetch from other hosts is for, beyond one round of tries.
+constexpr std::int64_t kNodesPerFetch = 1 << 16;
+constexpr std::int64_t kEdgesPerFetch = 1 << 22;  // On average.
 
 /// The items below `limit` but for the `taken` ones, which are sorted and distinct.
 class FreeItems {
@@ -99,12 +102,39 @@ bool NegativeSampler::vote(bool wants) const {
   });
 }
 
-std::vector<Lists> NegativeSampler::lists_of(std::span<const std::int64_t> nodes) const {
+std::vector<Lists> NegativeSampler::lists_of(std::vector<std::int64_t> nodes) const {
+  std::ranges::sort(nodes);
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
   static_cast<void>(vote(true));
   std::vector<Lists> all;
   all.reserve(avoided_.size());
   for (const Graph& graph : avoided_) all.emplace_back(graph, nodes);
   return all;
+}
+
+std::int64_t NegativeSampler::nodes_per_fetch() const {
+  std::int64_t edges = 0;
+  for (const Graph& graph : avoided_) edges += graph.num_edges();
+  const std::int64_t degree = 1 + (edges / std::max<std::int64_t>(avoided_[0].num_nodes(), 1));
+  return std::clamp<std::int64_t>(kEdgesPerFetch / degree, 1, kNodesPerFetch);
+}
+
+template <typename Node, typename Visit>
+void NegativeSampler::for_each_list(std::int64_t count, const Node& node,
+                                    const Visit& visit) const {
+  const std::int64_t step = hosts_ ? nodes_per_fetch() : count;
+  for (std::int64_t begin = 0; begin < count; begin += step) {
+    const std::int64_t end = std::min(begin + step, count);
+    std::vector<std::int64_t> nodes;
+    for (std::int64_t i = begin; hosts_ && i < end; ++i) nodes.push_back(node(i));
+    const std::vector<Lists> all = lists_of(std::move(nodes));
+    for (std::int64_t i = begin; i < end; ++i) visit(i, all);
+  }
+}
+
+std::int64_t NegativeSampler::tried_destination(const Wish& wish, std::int64_t round) const {
+  return destinations_.node(
+      destinations_.masses().draw(0, wish.destinations, wish.random.word((2 * round) + 1)));
 }
 
 void NegativeSampler::draw_all(const Pairs& pairs, RandomStream random) const {
@@ -119,25 +149,36 @@ void NegativeSampler::draw_all(const Pairs& pairs, RandomStream random) const {
   }
   std::int64_t budget = destinations_.masses().size();
   for (const Graph& graph : avoided_) budget += graph.num_edges();
+  std::vector<Lists> all;
+  std::int64_t fetched = 0;  // The rounds before it find their lists there.
   for (std::int64_t round = 0; !wishes.empty() && (round < kLeastRounds || budget > 0); ++round) {
-    for (const auto& [i, sources, destinations, own] : wishes) {
-      if (is_binary_)
-        pairs.src[i] = sources_.node(sources_.masses().draw(0, sources, own.word(2 * round)));
-      pairs.dst[i] = destinations_.node(
-          destinations_.masses().draw(0, destinations, own.word((2 * round) + 1)));
+    for (const Wish& wish : wishes) {
+      if (is_binary_) {
+        pairs.src[wish.index] =
+            sources_.node(sources_.masses().draw(0, wish.sources, wish.random.word(2 * round)));
+      }
+      pairs.dst[wish.index] = tried_destination(wish, round);
     }
     if (avoided_.empty()) return;
-    budget -= keep_real(pairs, wishes);
+    if (round == fetched) {
+      // A try does not depend on those before it, so one fetch can serve as many rounds again.
+      fetched += std::max<std::int64_t>(std::min(round, nodes_per_fetch() / std::ssize(wishes)), 1);
+      std::vector<std::int64_t> nodes;
+      for (std::int64_t ahead = round; hosts_ && ahead < fetched; ++ahead) {
+        for (const Wish& wish : wishes) nodes.push_back(tried_destination(wish, ahead));
+      }
+      all = lists_of(std::move(nodes));
+    }
+    budget -= keep_real(pairs, wishes, all);
   }
   if (wishes.empty()) return;
-  std::vector<std::int64_t> nodes(hosts_ ? avoided_[0].num_nodes() : 0);
-  std::iota(nodes.begin(), nodes.end(), 0);
-  const std::vector<Lists> all = lists_of(nodes);
-  is_binary_ ? draw_free_pairs(pairs, std::move(wishes), all)
-             : draw_free_destinations(pairs, std::move(wishes), all);
+  all.clear();
+  is_binary_ ? draw_free_pairs(pairs, std::move(wishes))
+             : draw_free_destinations(pairs, std::move(wishes));
 }
 
-std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& wishes) const {
+std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& wishes,
+                                        const std::vector<Lists>& all) const {
   constexpr std::int64_t kWorkPerTry = 64;  // In edges read.
   std::vector<std::int64_t> src;
   std::vector<std::int64_t> dst;
@@ -148,7 +189,7 @@ std::int64_t NegativeSampler::keep_real(const Pairs& pairs, std::vector<Wish>& w
   const PairSet drawn(src, dst);
   std::vector<bool> is_real(drawn.size());
   std::int64_t work = kWorkPerTry * std::ssize(wishes);
-  for (const Lists& lists : lists_of(drawn.destinations())) {
+  for (const Lists& lists : all) {
     work += drawn.find_in(lists, [&](std::int64_t pair, std::int64_t) { is_real[pair] = true; });
   }
   std::erase_if(wishes, [&](const Wish& wish) {
@@ -171,37 +212,38 @@ std::vector<std::int64_t> NegativeSampler::taken_sources(const std::vector<Lists
   return ranks;
 }
 
-void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes,
-                                      const std::vector<Lists>& all) const {
+void NegativeSampler::draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes) const {
   const auto limits = [](const Wish& wish) { return std::pair(wish.sources, wish.destinations); };
   std::ranges::stable_sort(wishes, {}, limits);
   for (auto wish = wishes.begin(); wish != wishes.end();) {
     const auto group = limits(*wish);
-    const auto free_sources = [&](std::int64_t node) {
+    const auto free_sources = [&](std::int64_t node, const std::vector<Lists>& all) {
       return FreeItems(sources_.masses(), group.first, taken_sources(all, node, group.first));
     };
     std::vector<std::int64_t> nodes;
     std::vector<double> masses;
-    for (std::int64_t rank = 0; rank < group.second; ++rank) {
-      const FreeItems free = free_sources(destinations_.node(rank));
-      if (free.empty()) continue;
+    const auto node_at = [&](std::int64_t rank) { return destinations_.node(rank); };
+    for_each_list(group.second, node_at, [&](std::int64_t rank, const std::vector<Lists>& all) {
+      const FreeItems free = free_sources(destinations_.node(rank), all);
+      if (free.empty()) return;
       nodes.push_back(destinations_.node(rank));
       masses.push_back(std::max(free.mass() * destinations_.masses().sum(rank, rank + 1),
                                 std::numeric_limits<double>::min()));
-    }
+    });
     if (nodes.empty())
       throw_no_negative(pairs, wish->index, "every pair that may be drawn is a real edge");
     const Masses open(masses);
-    for (; wish != wishes.end() && limits(*wish) == group; ++wish) {
-      const std::int64_t node = nodes[open.draw(0, open.size(), wish->random.word(-3))];
-      pairs.src[wish->index] = sources_.node(free_sources(node).draw(wish->random));
-      pairs.dst[wish->index] = node;
-    }
+    const auto first = wish;
+    for (; wish != wishes.end() && limits(*wish) == group; ++wish)
+      pairs.dst[wish->index] = nodes[open.draw(0, open.size(), wish->random.word(-3))];
+    const auto chosen = [&](std::int64_t i) { return pairs.dst[first[i].index]; };
+    for_each_list(wish - first, chosen, [&](std::int64_t i, const std::vector<Lists>& all) {
+      pairs.src[first[i].index] = sources_.node(free_sources(chosen(i), all).draw(first[i].random));
+    });
   }
 }
 
-void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes,
-                                             const std::vector<Lists>& all) const {
+void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes) const {
   std::map<std::int64_t, std::vector<std::int64_t>> taken;  // Each source's ranks.
   constexpr std::int64_t kFilterMask = (1 << 16) - 1;
   std::vector<bool> filter(kFilterMask + 1);  // Spares most edges the search.
@@ -211,7 +253,8 @@ void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wis
     filter[pairs.src[wish.index] & kFilterMask] = true;
     most = std::max(most, wish.destinations);
   }
-  for (std::int64_t rank = 0; rank < most; ++rank) {
+  const auto node_at = [&](std::int64_t rank) { return destinations_.node(rank); };
+  for_each_list(most, node_at, [&](std::int64_t rank, const std::vector<Lists>& all) {
     for (const Lists& lists : all) {
       lists.for_each_edge(destinations_.node(rank), [&](std::int64_t, std::int64_t source) {
         if (!filter[source & kFilterMask]) return;
@@ -220,7 +263,7 @@ void NegativeSampler::draw_free_destinations(const Pairs& pairs, std::vector<Wis
         if (found->second.empty() || found->second.back() != rank) found->second.push_back(rank);
       });
     }
-  }
+  });
   const auto choice = [&](const Wish& wish) {
     return std::pair(pairs.src[wish.index], wish.destinations);
   };

@@ -48,15 +48,23 @@ class NegativeSampler {
   [[nodiscard]] bool vote(bool wants) const;
 
   /// The avoided graphs' lists of these nodes, after a vote.
-  [[nodiscard]] std::vector<Lists> lists_of(std::span<const std::int64_t> nodes) const;
+  [[nodiscard]] std::vector<Lists> lists_of(std::vector<std::int64_t> nodes) const;
+
+  /// So that a rank holds little of a graph across hosts at a time.
+  [[nodiscard]] std::int64_t nodes_per_fetch() const;
+
+  /// Calls `visit(i, lists)` for each `i` below `count` in turn, with lists that have `node(i)`.
+  template <typename Node, typename Visit>
+  void for_each_list(std::int64_t count, const Node& node, const Visit& visit) const;
+
+  [[nodiscard]] std::int64_t tried_destination(const Wish& wish, std::int64_t round) const;
 
   /// Drops the wishes whose pairs are no avoided edges, and returns the work that this took.
-  std::int64_t keep_real(const Pairs& pairs, std::vector<Wish>& wishes) const;
+  std::int64_t keep_real(const Pairs& pairs, std::vector<Wish>& wishes,
+                         const std::vector<Lists>& all) const;
 
-  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes,
-                       const std::vector<Lists>& all) const;
-  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes,
-                              const std::vector<Lists>& all) const;
+  void draw_free_pairs(const Pairs& pairs, std::vector<Wish> wishes) const;
+  void draw_free_destinations(const Pairs& pairs, std::vector<Wish> wishes) const;
 
   /// The sorted, distinct ranks below `limit` of the avoided sources of `node`.
   [[nodiscard]] std::vector<std::int64_t> taken_sources(const std::vector<Lists>& all,

@@ -7,11 +7,12 @@
 #include "core/device.h"
 #include "core/message.h"
 #include "graph/build.h"
+#include "graph/spread.h"
 #include "hopstore/buffer_pool.h"
+#include "hopstore/hosts.h"
 #include "sample/internal.h"
 #include "sample/sampler_state.h"
 #include "table/internal.h"
-#include "table/spread.h"
 
 namespace hopstore {
 namespace {
@@ -63,12 +64,12 @@ Placement placement_of(std::string_view op, const std::vector<EdgeType>& types) 
 
 void note_hosts(SamplerState& state, const std::optional<LinkOptions>& links) {
   const auto note = [&](std::string_view use, const Graph& graph) {
-    const auto& spread = TableInternals::spread(graph.indptr());
-    if (spread == nullptr) return;
-    if (!state.hosts) state.hosts = spread->comm;
-    state.exchanges.append(", ").append(use).append(spread->name);
+    if (!spans_hosts(graph)) return;
+    if (!state.hosts) state.hosts = hosts_of(graph);
+    state.exchanges.append(", ").append(use).append(name_across_hosts(graph));
   };
   state.exchanges = std::to_string(state.options.num_hops) + " hops";
+  if (state.options.weighted) state.exchanges += " by weight";
   for (const EdgeType& type : state.edge_types)
     note(state.options.induced ? "inducing " : "", type.graph);
   if (!links) return;

@@ -56,6 +56,7 @@ struct HopStep {
   PickRule rule;
   const std::int64_t* tree_times = nullptr;  ///< Only if the type has times.
   bool is_last_hop = false;
+  std::size_t num_hops = 0;
 
   [[nodiscard]] AnyPicker picker() const { return rule.picker(type.graph, type.holes); }
 };

@@ -81,7 +81,7 @@ def equal_one_process(folder):
         assert len(list(equal_one_process.batches)) == 90
 
 
-def beside_the_programs_mpi():
+def beside_the_programs_mpi(*paths):
     mpi = OwnMpi()
     mpi.library.MPI_Init(None, None)
     comm = hs.init()
@@ -92,6 +92,11 @@ def beside_the_programs_mpi():
     parts = [rows.tobytes() * (70 * rank) + b"." for rank in range(3)]  # Up to three pieces.
     assert comm.all_gather(parts[comm.rank]) == parts
     assert _with_id(comm, [0, 1] if comm.rank < 2 else [2]).engine is None
+
+    with raises(
+        hs.CommError, f"same dataset, got {paths[0]!r} on rank 0 and {paths[1]!r} on rank 2"
+    ):
+        hs.open(paths[comm.host], comm=comm)
 
     unique = comm.all_gather(hs.Communicator.unique_id())[0]
     for shift in range(3):  # An id can be used again.
@@ -112,6 +117,7 @@ def beside_the_programs_mpi():
 
     own = comm.split(0)
     if comm.rank == 0:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         with raises(KeyboardInterrupt, ""):
             own.barrier()
@@ -144,8 +150,10 @@ def lose_a_rank(how):
     comm = hs.init()
     table = hs.Table.zeros(9, comm=comm)
     if comm.rank == 1:
+        os.write(1, b"rank 1 goes\n")
         os.kill(os.getpid(), signal.SIGKILL) if how == "killed" else sys.exit(0)
     table[[8]]
+    os.write(1, b"got rows\n")
     time.sleep(600)
 
 

@@ -132,14 +132,13 @@ def test_bad_arguments_and_variables_are_refused(monkeypatch):
     ]:
         with pytest.raises(error, match=text):
             hs.Communicator(*arguments)
-    ompi = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"}
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
     for variables, error, text in [
         ({"HOPSTORE_TIMEOUT": "soon"}, ValueError, "HOPSTORE_TIMEOUT .* got 'soon'"),
         ({"RANK": "0"}, ValueError, "WORLD_SIZE to an integer, got None"),
         ({"RANK": "a", "WORLD_SIZE": "2"}, ValueError, "RANK to an integer, got 'a'"),
         ({"RANK": "1", "WORLD_SIZE": "1"}, ValueError, "got rank 1 and size 1"),
-        ({"RANK": "0", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}, NotImplementedError, "2 of 4"),
-        ({**ompi, "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, NotImplementedError, "one host, got 1 of 4"),
+        ({"RANK": "0", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}, ValueError, "MASTER_ADDR"),
     ]:
         with monkeypatch.context() as patch, pytest.raises(error, match=text):
             for name, value in variables.items():

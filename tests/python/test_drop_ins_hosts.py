@@ -63,7 +63,7 @@ def _tensors(world, kind, location):
     view = tensor.get_sub_tensor([1, 1], [-1, -1]).get_sub_tensor([0, 1], [9, -1])
     assert (view.shape, view.storage_offset()) == ((9, 2), 8)
     assert_equal(rows_of(view), X[1:10, 2:])
-    own, first = view.get_local_tensor()
+    own, first = view.get_local_tensor(host_view=location == "cpu")
     assert_equal(own, X[1:10, 2:][first : first + len(own)])
     view.scatter(torch.full((2, 2), -1.0 - rank), [-1, 8 - 4 * rank])
     wanted = X.copy()

@@ -64,7 +64,11 @@ def _check_samples(comm, place):
     rng = np.random.default_rng(0)
     src, dst, weight = *rng.integers(60, size=(2, 900)), rng.random(900)
     whole = hs.Graph.from_edges(src, dst, 60, weight)
-    graph = hs.Graph.from_edges(src, dst, 60, weight, device=place).shard(comm)
+    placed = hs.Graph.from_edges(src, dst, 60, weight, device=place)
+    if place != "cpu":
+        with pytest.raises(NotImplementedError, match="graph across hosts to be on the cpu"):
+            placed.shard(comm)
+    graph = placed.shard(comm, device="cpu")
     seeds = np.arange(3 * comm.rank)
     for carry, weighted in (np.asarray, False), (to_gpu, False), (to_gpu, True):
         found = graph.sample(carry(seeds), [3, 2], seed=1, weighted=weighted)
@@ -77,7 +81,9 @@ def _check_epochs(comm, path, place):
     for kind, extra in (NeighborLoader, {}), (LinkNeighborLoader, {"neg_sampling": "binary"}):
         options = {"batch_size": 8, "shuffle": True, "seed": 1, "comm": comm, **extra}
         wanted = [plain(batch) for batch in kind(hs.open(path), [3, 2], **options)]
-        loader = kind(hs.open(path, comm=comm, device=place), [3, 2], device=GPU, **options)
+        dataset = hs.open(path, comm=comm)
+        dataset.x = hs.open(path).x.shard(comm, device=place)
+        loader = kind(dataset, [3, 2], device=GPU, **options)
         batches = list(loader)
         assert all(batch.x.is_cuda and batch.edge_index.is_cuda for batch in batches)
         assert [plain(batch.cpu()) for batch in batches] == wanted
@@ -132,7 +138,7 @@ def _meet_by_id(launched, path):
         with pytest.raises(hs.CommError, match="with ranks 0, 1 within the timeout of 1 s"):
             hasty.barrier()
     launched.barrier()
-    with pytest.raises(hs.CommError, match="remote process exited|has failed"):
+    with pytest.raises(hs.CommError, match=r"remote process exited|has failed"):
         hasty.barrier()
         hasty.barrier()
 

@@ -1,6 +1,7 @@
 """Ranks on several hosts go through their epochs at their own pace."""
 
 import os
+import pickle
 import threading
 import time
 
@@ -11,7 +12,7 @@ from host_support import run_hosts
 from loader_support import assert_batch_of, fingerprint, random_data
 
 import hopstore as hs
-from hopstore.pyg import NeighborLoader
+from hopstore.pyg import LinkNeighborLoader, NeighborLoader
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +32,9 @@ def _go_at_their_own_pace(comm, path):
 
     # Each rank's seeds are its own, and one has none.
     count = [200, 0, 13][comm.rank]
-    for _ in range(2):
-        assert fingerprint(loader_of(dataset, count)) == fingerprint(loader_of(whole, count))
+    for shuffle in False, True:
+        loader = loader_of(dataset, count, shuffle=shuffle)
+        assert fingerprint(loader) == fingerprint(loader_of(whole, count, shuffle=shuffle))
         torch.distributed.all_reduce(total)
 
     # One leaves early and keeps its iterator, another drops it, and both wait in torch's call.
@@ -63,6 +65,18 @@ def _go_at_their_own_pace(comm, path):
     assert len(list(epoch)) == 20
     comm.barrier()
 
+    # Nor have those that wait in their next call, and serve an epoch that takes longer than that.
+    for _ in loader_of(brief, 100 * (comm.rank == 0)):
+        time.sleep(0.125)
+    assert len(list(loader_of(brief, 5))) == 1
+    comm.barrier()
+
+    # A rank that has stopped still joins the reads of those in an epoch.
+    epoch = iter(loader_of(dataset, 200 * (comm.rank > 0)))
+    for _ in range(5):
+        next(epoch, None)
+        assert dataset.y[[199, 0]].tolist() == [199, 0]
+
 
 def test_uneven_empty_and_abandoned_epochs_finish(path):
     run_hosts((0, 1, 1), _go_at_their_own_pace, path, group=True)
@@ -79,6 +93,36 @@ def _write_while_loading(comm, path):
 
 def test_rows_that_were_read_ahead_of_a_scatter_are_read_again(path):
     run_hosts((0, 1), _write_while_loading, path)
+
+
+def _serve_without_seeds(comm, path):
+    dataset, whole = hs.open(path, comm=comm), hs.open(path)
+    loader = loader_of(dataset, 100 * (comm.rank == 0))
+    epoch = iter(loader)
+    # Rows arrive while the consumer is away, as they do during a model's step.
+    deadline = time.monotonic() + 30
+    while comm.rank == 0 and loader.stats()["remote_rows"] == 0:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+    assert loader.stats()["batches"] == 0
+    remote = sum(int((batch.n_id >= 100).sum()) for batch in epoch)
+    comm.barrier()
+    remote = int(comm.all_gather(b"%d" % remote)[0])
+    assert comm.rank == 0 or loader.stats()["bytes_sent"] > remote * (20 + 8) > 0
+    assert pickle.loads(pickle.dumps(loader._stats)).report() == loader.stats()
+
+    links = torch.tensor([[0, 1, 2, 3], [5, 6, 7, 8]])[:, : 4 * (comm.rank == 0)]
+    by_time = {"time_attr": "time", "edge_label_time": torch.full(links.shape[1:], 99)}
+    strict = {"strict_negatives": True}
+    for options in strict, by_time, {**strict, "sampler": [] if comm.rank else None}:
+        options = {"batch_size": 2, "neg_sampling": "binary", "seed": 1, **options}
+        found, wanted = (LinkNeighborLoader(d, [2], links, **options) for d in (dataset, whole))
+        assert fingerprint(found) == fingerprint(wanted)
+
+
+def test_a_rank_without_seeds_or_links_serves_ahead_of_the_consumer_and_counts_it(tmp_path):
+    hs.save(random_data(time=torch.arange(2000) % 9), tmp_path / "timed.hop")
+    run_hosts((0, 1), _serve_without_seeds, tmp_path / "timed.hop")
 
 
 def _run_many_epochs(comm, path):
@@ -114,9 +158,9 @@ def test_a_process_answers_the_others_before_it_exits(path):
 
 def _differ_in_hops(comm, path):
     dataset = hs.open(path, comm=comm)
-    with pytest.raises(ValueError, match="same sampler and tables, got 1 hops.* and 2 hops"):
+    with pytest.raises(ValueError, match=r"same sampler and tables, got 1 hops.* and 2 hops"):
         iter(NeighborLoader(dataset, [2] * (comm.rank + 1)))
-    with pytest.raises(TypeError, match="threads in place of worker processes"):
+    with pytest.raises(TypeError, match="needs no worker processes"):
         iter(loader_of(dataset, 9, num_workers=1, worker_init_fn=print))
     assert len(list(loader_of(dataset, 9, num_workers=2))) == 2
 

@@ -1,5 +1,6 @@
 """Ranks that a real MPI starts and connects."""
 
+import re
 from pathlib import Path
 
 import process_support
@@ -20,8 +21,9 @@ def test_2_3_and_4_hosts_equal_one_process_also_beside_an_all_reduce(tmp_path):
     assert_passes((0, 1, 2, 3), "equal_one_process", tmp_path)
 
 
-def test_a_program_may_start_and_end_mpi_and_number_its_ranks():
-    assert_passes((0, 0, 1), "beside_the_programs_mpi")
+def test_a_program_may_start_and_end_mpi_and_number_its_ranks_and_hears_of_faults(tmp_path):
+    write_datasets(tmp_path)
+    assert_passes((0, 0, 1), "beside_the_programs_mpi", tmp_path / "2.hop", tmp_path / "3.hop")
 
 
 def test_one_host_loads_no_mpi():
@@ -32,14 +34,15 @@ def test_one_host_loads_no_mpi():
     ("arguments", "texts"),
     [
         (["read_alone"], ["1 s, but rank 1 did not", "open the dataset without comm"]),
-        (["lose_a_rank", "exited"], ["rank 1 has exited"]),
-        (["lose_a_rank", "killed"], []),
+        (["lose_a_rank", "exited"], ["rank 1 goes", "rank 1 has exited"]),
+        (["lose_a_rank", "killed"], ["rank 1 goes", "(?i)signal:? 9|killed|rank 1 has exited"]),
     ],
 )
 def test_a_fault_ends_the_job_long_before_the_timeout(arguments, texts):
     environment = {"HOPSTORE_TIMEOUT": "600"}  # The launcher is given less.
     status, output = mpirun((0, 1), PROGRAMS, *arguments, env=environment)
-    assert status != 0 and all(text in output for text in texts), output
+    assert status != 0 and all(re.search(text, output) for text in texts), output
+    assert "got rows" not in output and "passed" not in output, output
 
 
 def test_each_launchers_variables_say_whether_mpi_is_needed(tmp_path):

@@ -109,12 +109,9 @@ def _loaders(comm, location):
     links = EDGE, CITES.tensor_split(comm.size, dim=1)[comm.rank]
     stores[1].finalize(weight_attr=(stores[0], "bias"))
     for options in {}, {"weight_attr": "bias"}:
-        options |= {"batch_size": 4, "shuffle": comm.rank > 0}
+        options |= {"batch_size": 4, "shuffle": True}
         wanted = batches(pyg.NeighborLoader(whole, [2, 2], seeds, seed=comm.rank, **options))
-        assert (
-            batches(NeighborLoader(stores, [2, 2], seeds, seed=0, **options | {"shuffle": True}))
-            == wanted
-        )
+        assert batches(NeighborLoader(stores, [2, 2], seeds, seed=0, **options)) == wanted
         assert (
             batches(pyg.NeighborLoader(native, [2, 2], seeds, seed=comm.rank, **options)) == wanted
         )

@@ -16,6 +16,7 @@ import pytest
 import torch
 from dataset_support import require, run
 from host_support import network, require_network, run_hosts
+from mpi_support import mpirun
 from rank_support import run_ranks
 from train_support import fail_at_call, films, no_room, saved
 
@@ -249,6 +250,14 @@ def run_example(comm):
 def test_the_example_runs_on_two_hosts():
     (accuracy,) = set(run_hosts((0, 1), run_example, group=True))
     assert accuracy > 0.9
+
+
+def test_mpirun_prints_one_result(path):
+    status, output = mpirun((0, 1), "-m", "hopstore", "train", path, *BRIEFLY, "--json")
+    assert status == 0 and output.count("with 2 ranks on 2 hosts") == 1, output
+    assert output.count('"bytes_sent"') == 1, output
+    result = json.JSONDecoder().raw_decode(output, output.index("{"))[0]
+    assert (result["epochs"], result["hosts"]) == (2, 2) and result["bytes_sent"] > 0
 
 
 def test_a_torchrun_on_each_host_prints_one_result(path):

@@ -57,6 +57,7 @@ def blocks_of(name: str, value: Any) -> Blocks:
 def on_host(name: str, value: Any) -> tuple[str, NDArray[Any]]:
     """Return the dtype of a dense array, and its values without a copy if they are on the host."""
     if isinstance(value, Table):
+        _arrays.require_all_rows(_OP, name, value)
         array = (value if value.core.placement.gpu < 0 else value.to("cpu")).core.whole()
     else:
         array = _arrays.to_core(_OP, name, value)

@@ -112,6 +112,8 @@ class NodeSet:
 class EdgeSet:
     """The edges of one type. Its tables go by edge id.
 
+    If its graph is sharded across hosts, the first use of `weight` or `time` is collective.
+
     Attributes:
         type: (source type, relation, destination type).
         edge_attr: [num_edges, ...] Features, or None.
@@ -150,7 +152,10 @@ class EdgeSet:
     def _in_id_order(self, name: str) -> Table | None:
         if name not in self._by_id:
             values, ids = getattr(self.graph, name), self.graph.edge_ids
-            self._by_id[name] = values if values is None or ids is None else _placed(values, ids)
+            if values is not None and ids is not None:
+                with self.graph._together("Dataset"):
+                    values = _placed(name, values, ids)
+            self._by_id[name] = values
         table = self._by_id[name]
         if table is not None:
             table._frozen = True  # The graph would not follow a write. Pickling forgets this.
@@ -160,9 +165,6 @@ class EdgeSet:
         """`holders` are the ranks that share one copy of the graph."""
         with comm.together("open"):
             self.graph = graph = self.graph.shard(holders)
-        if graph.spans_hosts:  # It is collective there, so it cannot wait for a first use.
-            self._in_id_order("weights")
-            self._in_id_order("times")
         if features and self.edge_attr is not None:
             partition = graph.indices.partition if holders is comm else None
             self.edge_attr = self.edge_attr.shard(comm, partition)
@@ -185,13 +187,14 @@ def _same_items(given: object, stored: dict[str, Any]) -> bool:
     )
 
 
-def _placed(values: Table, edge_ids: Table) -> Table:
+def _placed(name: str, values: Table, edge_ids: Table) -> Table:
     """Return a table in host memory that has `values[i]` in row `edge_ids[i]`."""
     comm = values._hosts
     if comm is None:
         table = Table.zeros(values.shape, values.dtype)
         given, ids, most = values.to("cpu").whole(), edge_ids.to("cpu").whole(), len(values)
     else:
+        comm.core.barrier(f"first use of a dataset's {name}")
         table = Table.zeros(values.shape, values.dtype, comm=comm)
         given, ids, most = values.local(), edge_ids.local(), max(values.partition)
     for start in range(0, most, _CHUNK):

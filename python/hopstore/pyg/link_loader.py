@@ -84,8 +84,9 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
             self.input_data.label = labels_beside(op, self.neg_sampling, self.input_data.label)
             self._refuse_what_the_sampler_lacks()
             self._start(source, comm, kwargs)
-            if kwargs.get("sampler") is None and kwargs.get("batch_sampler") is None:
-                self._require_negatives()  # A sampler may never ask for the link that has none.
+            self._require_negatives(
+                is_sampled=any(kwargs.get(k) is not None for k in ("sampler", "batch_sampler"))
+            )
 
     @property
     def link_sampler(self) -> Any:
@@ -103,11 +104,16 @@ class LinkNeighborLoader(Loading, torch_geometric.loader.LinkNeighborLoader):  #
                     f"{type(self._sampler).__name__}, makes the samples and does not have it set."
                 )
 
-    def _require_negatives(self) -> None:
+    def _require_negatives(self, *, is_sampled: bool) -> None:
         """Sample the earliest link, which has the fewest negatives, rather than fail mid-epoch."""
         task, times = self._task(), self.input_data.time
         is_limited = task.neg_sampling is not None and (task.strict_negatives or times is not None)
-        if not (is_limited and self._is_native and len(self.input_data.row) > 0):
+        if not (is_limited and self._is_native):
+            return
+        # A sampler may never ask for the link that has none.
+        if is_sampled or len(self.input_data.row) == 0:
+            if self._plan(self._current()).core.spans_hosts:
+                self._sample(np.empty(0, np.int64), 0)  # The other ranks need its answers.
             return
         link = 0 if times is None else int(times.argmin())
         try:

@@ -97,6 +97,8 @@ class Loading(BatchMaking):
             del options["batch_size"]  # That is how a loader with a batch_sampler reports it.
         # PyG's own constructors know neither datasets nor all forms of seeds.
         positions: Any = range(len(self._seed_ids()[0]))
+        if not positions and options.get("shuffle"):
+            options["shuffle"] = False  # torch refuses it, but a rank must still serve the others.
         torch.utils.data.DataLoader.__init__(self, positions, **options)
         del vars(self)["collate_fn"]  # torch's default would hide the method.
         is_sampled = any(options.get(name) is not None for name in ("sampler", "batch_sampler"))
@@ -135,6 +137,8 @@ class Loading(BatchMaking):
         `sample`, `gather` and `copy`, which is for pinning or to a GPU, are summed over workers.
         `wait` is how long the training loop stood still for a batch. Across hosts, `bytes_sent` is
         this rank's, and `cache_hit_rate` the share of its `remote_rows` that its host had cached.
+        `bytes_sent` grows until all ranks' epochs have ended. What is read only as a batch is
+        handed over, as with `transform_sampler_output`, counts in `comm.traffic()` instead.
         """
         return self._stats.report()
 

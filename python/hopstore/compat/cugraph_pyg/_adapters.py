@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from hopstore import _checks, pyg
-from hopstore.comm import Communicator
 from hopstore.compat import _placement
 from hopstore.compat._warning import warn
 from hopstore.compat.cugraph_pyg._sampled import Sampled, graph_store_of
@@ -16,7 +15,6 @@ from hopstore.pyg import inputs
 from hopstore.pyg.loading import Loading
 from hopstore.pyg.memo import Memo
 from hopstore.pyg.reading import read_source
-from hopstore.pyg.source import Source
 
 # Each rank has its own seeds, and the sampler is always ours.
 _WITHHELD = {"comm", "fuse", "kwargs", "neighbor_sampler"}
@@ -49,13 +47,6 @@ class _Adapter(Loading):
                 f"[{op}] Expected at least batch_size ({self.batch_size}) seeds with "
                 f"drop_last=True, got {len(self.dataset)}."  # type: ignore[arg-type]
             )
-
-    def _start(self, source: Source, comm: Communicator | None, options: dict[str, Any]) -> None:
-        if len(self._seed_ids()[0]) == 0:
-            options["shuffle"] = (
-                False  # torch refuses it, but the rank must still serve the others.
-            )
-        super()._start(source, comm, options)
 
 
 class Nodes(_Adapter, pyg.NeighborLoader):

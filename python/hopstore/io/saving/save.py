@@ -61,7 +61,7 @@ def _save(
         nodes = [nodes_of(UNTYPED[0], data.num_nodes, options)]
         ids = range(data.num_nodes) if nodes[0].ids is None else nodes[0].ids
         require_row_order(options, lambda: ids)
-        data.validate()  # It may be a stored one.
+        _require_whole_and_sound(data)  # It may be a stored one.
         edges = [EdgeArrays(UNTYPED, data, options.get("edge_attr"))]
     elif pyg is not None and isinstance(data, pyg.Data | pyg.HeteroData):
         from hopstore.pyg.saving import arrays_of
@@ -86,8 +86,17 @@ def _arrays_of(dataset: Dataset) -> tuple[list[NodeArrays], list[EdgeArrays]]:
         )
     edges = [dataset[key] for key in dataset.edge_types]
     for own in edges:
-        own.graph.validate()  # Or its damage would be stored under a sound checksum.
+        _require_whole_and_sound(own.graph)
     return nodes, [EdgeArrays(own.type, own.graph, own.edge_attr) for own in edges]
+
+
+def _require_whole_and_sound(graph: Graph) -> None:
+    if graph.spans_hosts:
+        raise ValueError(
+            "[save] Expected a graph whose edges are all on this host, got one that is sharded "
+            "across hosts. Open the dataset without comm, and save it on one rank."
+        )
+    graph.validate()  # Or its damage would be stored under a sound checksum.
 
 
 def _refuse_others(data: Any, options: Mapping[str, Any], known: Collection[str]) -> None:
