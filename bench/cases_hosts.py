@@ -99,7 +99,7 @@ class _PygPipeline:
         self._places = torch.full((workload.num_nodes(),), -1)
 
     def epoch(self, seeds: torch.Tensor) -> Iterator[Any]:
-        return map(self._batch, seeds.split(workload.BATCH_SIZE))
+        return map(self._batch, torch.split(seeds, workload.BATCH_SIZE))
 
     def _batch(self, seeds: torch.Tensor) -> Any:
         places, nodes, count, hops = self._places, [seeds], len(seeds), []
@@ -128,9 +128,9 @@ class _PygPipeline:
             *(None, None, None, None, True, False, True, False, "uniform"),
         )
         counts = torch.from_numpy(np.diff(np.array(ends)))
-        sent = [int(part.sum()) for part in counts.split(routed.served)]
+        sent = [int(part.sum()) for part in torch.split(counts, routed.served)]
         counts = exchange.swap(counts, routed.served, routed.wanted)
-        received = [int(part.sum()) for part in counts.split(routed.wanted)]
+        received = [int(part.sum()) for part in torch.split(counts, routed.wanted)]
         src = exchange.swap(found[len(routed.asked) :], sent, received).long()
         ids = exchange.swap(ids + self._first_edge, sent, received).long()
         return src, routed.order.repeat_interleave(counts), ids

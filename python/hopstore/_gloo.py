@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 import torch.distributed
+from torch.utils.dlpack import from_dlpack
 
 from hopstore import _core
 from hopstore._ending import Ending, ScriptWatch
@@ -75,8 +76,11 @@ class _Carrier:
         has_failed = False
         while (job := self.relay.next()) is not None:
             try:
-                made = self._split(job) if job.members else self._exchange(job)
-                self.relay.finish(made=made)
+                if job.members:
+                    self.relay.finish(made=self._split(job))
+                else:
+                    self._exchange(job)
+                    self.relay.finish()
             except _RankLostError as lost:
                 has_failed = True
                 self.relay.finish(self._explain(lost, job.timeout))
@@ -100,7 +104,7 @@ class _Carrier:
         try:
             for start, parts in (group.recv, job.receives), (group.send, job.sends):
                 for rank, array in parts:
-                    works.append((rank, start([torch.from_dlpack(array.capsule())], rank, _DATA)))
+                    works.append((rank, start([from_dlpack(array.capsule())], rank, _DATA)))
             for rank, work in works:  # noqa: B007
                 work.wait(_duration(deadline - time.monotonic()))
         except RuntimeError as error:
