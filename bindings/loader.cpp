@@ -21,6 +21,19 @@ void bind_loader(nb::module_& module) {
   nb::class_<TypedTable>(module, "TypedTable")
       .def(nb::init<Table, std::size_t, bool>(), "table"_a, "type"_a = 0, "is_fused"_a = false);
 
+  nb::class_<TrafficMeter>(module, "TrafficMeter")
+      .def(nb::init<>())
+      .def("total", &TrafficMeter::total)
+      .def("__getstate__",
+           [](const TrafficMeter& self) {
+             const Traffic total = self.total();
+             return std::vector{total.bytes_sent, total.remote_rows, total.cached_rows};
+           })
+      .def("__setstate__", [](TrafficMeter& self, const std::vector<std::int64_t>& counts) {
+        const Traffic total{counts.at(0), counts.at(1), counts.at(2)};
+        (new (&self) TrafficMeter())->add(total);
+      });
+
   nb::class_<Pipeline>(module, "Pipeline")
       .def(
           "__init__",
@@ -46,7 +59,7 @@ void bind_loader(nb::module_& module) {
           },
           "seeds"_a, "seed"_a, WithoutGil())
       .def_prop_ro("spans_hosts", &Pipeline::spans_hosts)
-      .def("traffic", &Pipeline::traffic)
+      .def("count_in", &Pipeline::count_in, "meter"_a)
       .def("full", &Pipeline::full)
       .def(
           "wait",

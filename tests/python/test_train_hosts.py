@@ -16,6 +16,7 @@ import pytest
 import torch
 from dataset_support import require, run
 from host_support import network, require_network, run_hosts
+from mpi_support import mpirun
 from rank_support import run_ranks
 from train_support import fail_at_call, films, no_room, saved
 
@@ -108,8 +109,7 @@ def test_hosts_get_the_batches_and_scores_of_one_host(path, tmp_path, hosts, is_
     assert (alone["ranks"], alone["hosts"], alone["bytes_sent"]) == (len(hosts), 1, 0)
     plain, some, whole, disk, nothing = (result for result, _, _ in per_rank[0])
     assert (plain["ranks"], plain["hosts"]) == (len(hosts), 2)
-    # A mean's row counts once if it is fetched, and for each edge if a cache or its owner adds it.
-    assert all(0 < each["remote_rows"] <= whole["remote_rows"] for each in (plain, some))
+    assert plain["remote_rows"] == some["remote_rows"] == whole["remote_rows"] > 0
     assert 0 == plain["cache_hit_rate"] < some["cache_hit_rate"] < whole["cache_hit_rate"]
     assert whole["cache_hit_rate"] == 1
     assert plain["bytes_sent"] > max(whole["bytes_sent"], disk["bytes_sent"])
@@ -255,6 +255,14 @@ def run_example(comm):
 def test_the_example_runs_on_two_hosts():
     (accuracy,) = set(run_hosts((0, 1), run_example, group=True))
     assert accuracy > 0.9
+
+
+def test_mpirun_prints_one_result(path):
+    status, output = mpirun((0, 1), "-m", "hopstore", "train", path, *BRIEFLY, "--json")
+    assert status == 0 and output.count("with 2 ranks on 2 hosts") == 1, output
+    assert output.count('"bytes_sent"') == 1, output
+    result = json.JSONDecoder().raw_decode(output, output.index("{"))[0]
+    assert (result["epochs"], result["hosts"]) == (2, 2) and result["bytes_sent"] > 0
 
 
 def test_a_torchrun_on_each_host_prints_one_result(path):
