@@ -2,6 +2,7 @@
 #include "table/aggregate.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <stdexcept>
 
@@ -11,6 +12,7 @@
 #include "hopstore/buffer_pool.h"
 #include "hopstore/hosts.h"
 #include "kernels/cpu/aggregate.h"
+#include "kernels/cpu/move_rows.h"
 #include "kernels/cuda/aggregate.h"
 #include "table/gpu_ids.h"
 #include "table/ids.h"
@@ -57,6 +59,33 @@ Array weights_on(Device device, const Table& table, const AggregateOptions& opti
                  aggregate_dtype(table.dtype()));
 }
 
+/// Gathers `step` rows at a time. The result so far leads each piece, which keeps the order.
+void fold_long_segment(std::string_view op, const Table& table, const Segments& segment,
+                       std::int64_t step, const ArrayView& out) {
+  const Array rows = allocate(op, shape_of_rows(table, step + 1), out.dtype);
+  const Array weights = allocate(op, {step + 1}, out.dtype);
+  std::vector<std::int64_t> places(step + 1);
+  std::iota(places.begin(), places.end(), 0);
+  cpu::copy({&places[1], DType::kInt64, {1}}, weights.rows(0, 1));
+  const std::int64_t first = segment.offsets[0];
+  const std::int64_t end = segment.offsets[1];
+  for (std::int64_t begin = first; begin < end; begin += step) {
+    const std::int64_t count = std::min(step, end - begin);
+    gather_checked(table, {segment.ids + begin, segment.ids + begin + count},
+                   rows.rows(1, count + 1));
+    const std::array<std::int64_t, 2> offsets{begin == first ? 1 : 0, count + 1};
+    Segments piece{places.data(), offsets.data(), nullptr, 1, segment.reduce, segment.offsets};
+    if (piece.reduce == Reduce::kMean && begin + count < end) piece.reduce = Reduce::kSum;
+    if (segment.weights != nullptr) {
+      cpu::copy({segment.weights + (begin * size_of(out.dtype)), out.dtype, {count}},
+                weights.rows(1, count + 1));
+      piece.weights = weights.data;
+    }
+    cpu::aggregate(Table::borrow(rows).view(), rows, piece, out);
+    cpu::copy(out, rows.rows(0, 1));
+  }
+}
+
 /// Gathers the rows of a few segments at a time.
 void aggregate_from_disk(std::string_view op, const Table& table, const Segments& segments,
                          const ArrayView& out) {
@@ -66,6 +95,12 @@ void aggregate_from_disk(std::string_view op, const Table& table, const Segments
     const std::int64_t first = offsets[begin];
     end = std::upper_bound(offsets + begin + 2, offsets + segments.count + 1, first + step) -
           offsets - 1;
+    if (offsets[end] - first > step) {
+      fold_long_segment(op, table,
+                        {segments.ids, offsets + begin, segments.weights, 1, segments.reduce}, step,
+                        out.rows(begin, end));
+      continue;
+    }
     std::vector<std::int64_t> places(offsets[end] - first);
     std::iota(places.begin(), places.end(), 0);
     std::vector<std::int64_t> starts(offsets + begin, offsets + end + 1);
@@ -116,12 +151,12 @@ void aggregate_checked(const gpu::Queue& queue, const Table& table, const Segmen
                        std::int64_t num_ids, const ArrayView& out) {
   ArrayView row = table.parts()[0].rows;
   row.shape[0] = 1;
-  if (is_float(row.dtype) && (row.ndim() <= 2 || row.is_dense())) {
+  if (gpu::can_aggregate(row.dtype) && (row.ndim() <= 2 || row.is_dense())) {
     const std::int64_t stride = row.ndim() == 2 ? row.strides[1] : size_of(row.dtype);
     return gpu::aggregate(queue, RowFinder(TableInternals::gpu_view(queue.op(), table)), row.dtype,
                           stride, segments, out);
   }
-  // Integers and odd strides are rare, and a gather has the kernels for them.
+  // Wide integers and odd strides are rare, and a gather has the kernels for them.
   const Array rows = queue.scratch(shape_of_rows(table, num_ids), out.dtype);
   gather_checked(queue, table, {segments.ids, DType::kInt64, {num_ids}, queue.device()}, rows);
   Segments in_order = segments;

@@ -89,8 +89,9 @@ def test_a_table_on_disk_is_read_a_part_at_a_time(tmp_path):
     table = hs.open(tmp_path / "d.hop", cache="2MiB").x
     offsets = np.array([0, 0, 100, 250, 255, 520, 520, 521])
     ids, weights = rng.integers(20, size=521), rng.integers(3, size=521)
-    found = table.aggregate(ids, offsets, "sum", weights)
-    assert_array_equal(found[:, ::999], reduced(rows[:, ::999], ids, offsets, "sum", weights))
+    for reduce, given in ("sum", weights), ("mean", None), ("max", -weights / 7), ("mean", weights):
+        found = table.aggregate(ids, offsets, reduce, given)
+        assert_array_equal(found[:, ::999], reduced(rows[:, ::999], ids, offsets, reduce, given))
     assert table.cache_stats.hits > 0
 
 

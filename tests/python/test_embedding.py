@@ -189,12 +189,17 @@ def test_it_is_a_module_without_parameters_that_takes_ids_of_any_shape():
     assert not embedding([1]).any()
 
 
-def test_a_gradient_that_was_changed_in_place_is_refused():
-    embedding, gradient = Embedding(6, 3, std=0), torch.ones(1, 3)
-    embedding([1]).backward(gradient)
+def test_gradients_are_its_own_and_it_can_be_frozen():
+    embedding, other = Embedding(6, 3, "sgd", lr=1, std=0), torch.zeros(1, 3, requires_grad=True)
+    (2 * torch.cat([embedding([1]), other])).sum().backward()
+    other.grad.zero_()
+    gradient = torch.ones(1, 3)
+    embedding([2]).backward(gradient)
     gradient.zero_()
-    with pytest.raises(ValueError, match="changed in place"):
-        embedding.step()
+    embedding.gradients()[1].mul_(5)
+    assert not embedding.requires_grad_(False)([3]).requires_grad
+    embedding.step()
+    assert embedding([1, 2])[:, 0].tolist() == [-2, -5]
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,7 @@ def test_features_that_train_get_their_gradients():
     [
         ({"subgraph_type": "induced"}, "subgraph_type='directional'"),
         ({"subgraph_type": "bidirectional"}, "subgraph_type='directional'"),
+        ({"data": random_data(x_mean=torch.zeros(5))}, "x_mean to be free"),
         ({"num_neighbors": []}, "at least one hop"),
         ({"transform_sampler_output": lambda out: out}, "transform_sampler_output"),
         ({"data": Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2)}, "called x"),

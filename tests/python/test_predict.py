@@ -102,6 +102,20 @@ def test_a_plain_graph_gets_pygs_outputs_under_its_ids(tmp_path, suffix, has_fea
     assert sorted(each.name for each in tmp_path.iterdir()) == ["d.hop", "d.model", out.name]
 
 
+@pytest.mark.parametrize("offset", [2e7, 30], ids=["dates", "scaled after the means"])
+def test_large_columns_keep_their_digits_in_a_hubs_mean(tmp_path, monkeypatch, offset):
+    monkeypatch.undo()
+    rng, path = np.random.default_rng(0), tmp_path / "d.hop"
+    x, edges = rng.normal([offset, 0], [10, 1], (300, 2)), rng.integers(300, size=(2, 20_000))
+    edges[1, :17_000], x = 0, x.astype(np.float32)
+    write_dataset(path, hs.Graph.from_edges(*edges), x=x, y=np.arange(300) % 3)
+    checkpoint, model = trained(path), GraphSAGE(2, 6, 2, 3).double()
+    model.load_state_dict(tensors(checkpoint, "model."))
+    hidden = model.convs[0](first_rows(checkpoint, 0, x).double(), torch.tensor(edges)).relu()
+    columns = predicted(path, checkpoint.path, tmp_path / "out.npy", "--embeddings")
+    assert_close(columns["embedding"], hidden)
+
+
 def pygs_typed_outputs(checkpoint, data):
     described = checkpoint.meta["model"]
     names = [nodes["name"] for nodes in described["nodes"]]

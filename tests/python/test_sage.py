@@ -8,9 +8,10 @@ from loader_support import random_data
 from torch.testing import assert_close
 from torch_geometric import nn as theirs
 from torch_geometric import transforms
+from torch_geometric.data import Batch, Data
 
 from hopstore.nn import Embedding, GraphSAGE, SortedEdges, aggregate, layer_edges, linears
-from hopstore.pyg import NeighborLoader
+from hopstore.pyg import LinkNeighborLoader, NeighborLoader
 
 
 def first_batch(fanouts, data=None, **options):
@@ -80,6 +81,31 @@ def test_other_subgraphs_and_changed_batches_give_pygs_logits_too(options):
 def test_a_whole_graph_gives_every_node_its_logits():
     (ours, reference), data = twins(2), random_data()
     assert_close(ours(data), reference(data.x, data.edge_index), atol=1e-5, rtol=0)
+
+
+def test_so_does_a_batch_of_graphs_whatever_its_attributes():
+    (ours, reference), data = twins(2), random_data(x_mean=torch.zeros(200, 5))
+    graphs, sample = Batch.from_data_list([data, data]), first_batch([4, 3], data)
+    assert_close(ours(graphs), reference(graphs.x, graphs.edge_index), atol=1e-5, rtol=0)
+    sample.num_sampled_nodes = torch.tensor(sample.num_sampled_nodes)
+    assert_like_pyg(ours, reference, sample, sample)
+
+
+def test_a_link_batch_gets_a_row_for_each_end():
+    (ours, reference), options = twins(2), {"batch_size": 9, "seed": 0, "neg_sampling": "binary"}
+    fused, plain = (
+        next(iter(LinkNeighborLoader(random_data(), [4, 3], fuse=fuse, **options)))
+        for fuse in ("mean", None)
+    )
+    wanted = reference(plain.x, plain.edge_index)[plain.edge_label_index]
+    assert_close(ours(fused)[fused.edge_label_index], wanted, atol=1e-5, rtol=0)
+
+
+def test_a_batch_of_many_blocks_has_pygs_gradients():
+    data = random_data(30_000, 900_000)
+    batch, plain = (first_batch([40, 40, 2], data, fuse=f, disjoint=True) for f in ("mean", None))
+    assert len(batch.x) > linears._BLOCK_ROWS
+    assert_like_pyg(*twins(3), batch, plain)
 
 
 def test_each_layer_computes_only_what_the_next_reads():
@@ -153,6 +179,7 @@ def test_bad_arguments_are_refused():
         (IndexError, r"\[0, 3\).*got 7", lambda: aggregate(torch.ones(3, 2), edges)),
         (TypeError, "floats, got torch.int64", lambda: aggregate(torch.arange(9), edges)),
         (TypeError, "SortedEdges", lambda: aggregate(batch.x, batch.edge_index)),
+        (IndexError, "got 2", lambda: model(Data(torch.ones(2, 5), torch.tensor([[0], [2]])))),
         (IndexError, "got -1", lambda: SortedEdges(torch.tensor([[0], [-1]]), 1)),
         (ValueError, r"got \[3\]", lambda: SortedEdges(torch.arange(3), 1)),
     ]:

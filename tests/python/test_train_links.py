@@ -44,7 +44,7 @@ def test_wiki_vote_beats_the_product_of_degrees(shared_data, tmp_path):
     flags = "--epochs", 1, "--fanout", "5,5", "--batch-size", 1024, "--device", "cpu"
     result = result_of("train", path, "--task", "link", *flags, "--checkpoint", tmp_path / "model")
     assert min(result["test_auc"], result["val_auc"]) > result["test_baseline_auc"] + 0.15
-    assert result["test_mrr"] > 1.5 * result["test_baseline_mrr"]
+    assert result["test_mrr"] > 1.5 * result["test_baseline_mrr"] > 0.22  # Chance has 0.17.
 
     dataset = hs.open(path)
     task, everything = read_links(dataset, 0, 2), pairs_of(*dataset.graph.to_edges())
@@ -142,7 +142,7 @@ def test_no_batch_has_a_held_out_edge_or_one_of_its_own_targets(tmp_path, relati
 def test_ties_count_half_in_both_scores():
     given = np.array([[3, 1, 2], [2, 2, 5]])
     assert scores.auc(given) == (3 + 1 + 2 / 2) / 8
-    assert scores.mrr(given) == pytest.approx((1 + 1 / 2.5) / 2)
+    assert scores.mrr(given) == pytest.approx((1 + (1 / 2 + 1 / 3) / 2) / 2)
 
 
 def test_links_that_can_have_no_negatives_are_not_scored(tmp_path, device):

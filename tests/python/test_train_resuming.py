@@ -17,7 +17,7 @@ from rank_support import run_ranks
 from train_support import fail_at_call, films, no_room, one_torch_thread, saved  # noqa: F401
 
 import hopstore as hs
-from hopstore.training import loop, resuming
+from hopstore.training import loop
 from hopstore.training.model import Sage
 from hopstore.training.weights import Weights
 
@@ -91,24 +91,41 @@ def test_so_it_has_on_three_ranks_of_two_hosts(path, tmp_path):
 
 
 def killed(comm, path, folder, seconds):
-    """The clock starts with the first step. Most of the time after it goes to saves."""
-    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL))
-    resume = resuming.Checkpoints.resume
-    with mock.patch.object(
-        resuming.Checkpoints, "resume", lambda *a: (timer.start(), resume(*a))[1]
-    ):
-        run("train", path, *NODES, "--checkpoint", folder, "--resume", "--checkpoint-every", 0)
-    time.sleep(60)
+    """The last rank's clock starts after one step is saved, and it takes at most two more."""
+    if comm.rank == comm.size - 1:
+        timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL))
+        minimize, calls = Weights.minimize, iter([None, timer.start, None, lambda: time.sleep(60)])
+
+        def hooked(*arguments):
+            if hook := next(calls):
+                hook()
+            minimize(*arguments)
+
+        Weights.minimize = hooked
+    flags = *NODES, "--checkpoint", folder, "--resume", "--checkpoint-every", 0
+    assert run("train", path, *flags).status != 0
 
 
-def test_so_it_has_after_kills_at_random_moments(path, tmp_path):
-    flags = *NODES, "--resume", "--checkpoint"
-    whole = run("train", path, *flags, tmp_path / "whole", "--checkpoint-every", 0)
-    delays = [random.uniform(0.05, 0.4) * json.loads(whole.out)["seconds"] for _ in range(3)]
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_so_it_has_after_kills_at_random_moments(path, tmp_path, ranks):
+    whole, expected = run_ranks(ranks, train, path, tmp_path / "whole", NODES)[0]
+    delays = [random.uniform(0, 0.06) for _ in range(3)]
     for seconds in delays:
-        run_ranks(1, killed, path, tmp_path / "broken", seconds, killed=[0])
-    assert scores_of(run("train", path, *flags, tmp_path / "broken")) == scores_of(whole), delays
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole"), delays
+        run_ranks(ranks, killed, path, tmp_path / "broken", seconds, killed=[ranks - 1])
+    resumed, last = run_ranks(ranks, train, path, tmp_path / "broken", NODES)[0]
+    assert "Resuming" in resumed.err and scores_of(resumed) == scores_of(whole), delays
+    assert last == expected and contents(tmp_path / "broken") == contents(tmp_path / "whole"), (
+        delays
+    )
+
+
+def test_a_place_that_cannot_take_a_checkpoint_is_refused_before_any_step(
+    path, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for folder, text in (".", "the working directory"), ("/proc/run", "/proc"):
+        outcome, last = train(None, path, folder, NODES)
+        assert (outcome.status, last) == (2, {}) and text in outcome.err
 
 
 def seeds_trained_on(comm, path, folder, fails_at):

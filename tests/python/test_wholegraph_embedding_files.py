@@ -72,6 +72,8 @@ def _refusals(world, folder):
         for prefix, text in [
             ("short", r"23 rows of 2 float32 values in .*short_beta12t_part_\*_of_2, got 22"),
             ("long", "long_beta12t.*got 32791"),
+            ("wide", "wide_embedding_tensor.*got 46"),
+            ("uneven", "equally many rows"),
             ("cut", "cut_beta12t_part_0_of_2"),
             ("lacking", "lacking_m_part_0_of_2"),
             ("twin", "same files"),
@@ -102,6 +104,8 @@ def test_unsound_files_are_refused_by_name_before_any_row_changes(tmp_path):
         "padded": padded,
         "short": TABLES | {"beta12t": X[1:, :2]},
         "long": TABLES | {"beta12t": np.ones((len(X) + 2 * 16_384, 2), np.float32)},
+        "wide": {name: np.tile(values, 2) for name, values in TABLES.items()},
+        "uneven": TABLES | {"m": padded["m"]},
         "cut": TABLES | {"beta12t": X[:, :2].ravel()},
         "lacking": {"embedding_tensor": X},
     }.items():

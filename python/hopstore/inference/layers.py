@@ -27,7 +27,11 @@ class Layers:
     def __init__(
         self, saved: SavedModel, position: int, count: int, report: Callable[[int, int], None]
     ) -> None:
-        self._model, self._reach, self._scalers = saved.model, saved.model.reach, saved.scalers
+        self._model, self._reach, self._scalers = (
+            saved.model,
+            saved.model.reach,
+            dict(saved.scalers),
+        )
         self._position, self._report, self._layer = position, report, 0
         self._features = {i: n.x for i, n in enumerate(self._reach.nodes) if n.x is not None}
         self._inputs = self._features | saved.embeddings
@@ -42,8 +46,13 @@ class Layers:
         """Compute all layers but the last. Their files have no names, so none is ever left."""
         for edges in self._reach.edges:
             edges.graph.validate()
+        for i in [i for i, scaler in self._scalers.items() if not scaler.commutes_with_means]:
+            width = self._reach.nodes[i].width
+            self._inputs[i] = self._stored(i, width, self._own_rows, folder)
+            del self._scalers[i]
         for types in self._types[:-1]:
-            self._inputs = {i: self._stored(i, folder) for i in types}
+            width = self._model.width(self._layer)
+            self._inputs = {i: self._stored(i, width, self._block, folder) for i in types}
             self._layer, self._scalers = self._layer + 1, {}
 
     def rows(self, rows: range) -> torch.Tensor:
@@ -62,22 +71,28 @@ class Layers:
         widest = max(self._model.width(self._layer), *widths)
         return max(1, BLOCK_VALUES // (widest * max(1, len(self._reach.edges))))
 
-    def _stored(self, position: int, folder: Path) -> Table:
-        shape = self._count(position), self._model.width(self._layer)
+    def _stored(
+        self, position: int, width: int, make: Callable[[int, range], torch.Tensor], folder: Path
+    ) -> Table:
+        shape = self._count(position), width
         if shape[0] == 0:
             return Table.zeros(shape)
         with tempfile.TemporaryFile(dir=folder) as file:
             for rows in cut(range(shape[0]), self._step()):
-                file.write(self._block(position, rows).numpy().data)
+                file.write(make(position, rows).numpy().data)
             file.flush()
             name = f"a hidden layer in {folder}"
             return map_file(file.fileno(), name=name, offset=0, shape=shape, dtype="float32")
 
-    @torch.no_grad()
-    def _block(self, position: int, rows: range) -> torch.Tensor:
-        own, means = _read(self._inputs[position], rows), {}
+    def _own_rows(self, position: int, rows: range) -> torch.Tensor:
+        own = _read(self._inputs[position], rows)
         if position in self._scalers:
             self._scalers[position].scale_rows(own)
+        return own
+
+    @torch.no_grad()
+    def _block(self, position: int, rows: range) -> torch.Tensor:
+        own, means = self._own_rows(position, rows), {}
         for j in self._model.edge_types_into(position):
             edges = self._reach.edges[j]
             means[j], with_edges = means_into(edges.graph, self._inputs[edges.src], rows)

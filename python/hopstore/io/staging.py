@@ -29,7 +29,7 @@ def check_target(path: Path, kind: Kind = DATASET) -> None:
     try:
         names = {entry.name for entry in path.iterdir()}
     except FileNotFoundError:
-        return
+        return None
     except NotADirectoryError:
         problem = "a file"
     else:
@@ -38,12 +38,31 @@ def check_target(path: Path, kind: Kind = DATASET) -> None:
         is_ours = bool(arrays) or _has_our_manifest(path, kind)
         foreign = sorted(names - arrays - ({kind.manifest, ".DS_Store"} if is_ours else set()))
         if not foreign:
-            return
+            return _require_replaceable(path, kind)
         problem = f"a folder that holds {foreign[0]!r}"
     raise FileExistsError(
         f"[{kind.writer}] {path}: Expected a new path, an empty folder or a hopstore {kind.noun} "
         f"with nothing else in it, got {problem}. It is left as it is; choose another path."
     )
+
+
+def _require_replaceable(path: Path, kind: Kind) -> None:
+    with suppress(FileNotFoundError):  # Another writer is between two steps.
+        is_mount = os.path.ismount(os.path.realpath(path))
+        if is_mount or path.samefile(os.curdir):
+            raise FileExistsError(
+                f"[{kind.writer}] {path}: Expected a folder that can be replaced whole, got "
+                f"{'a mount point' if is_mount else 'the working directory'}. Name one inside it."
+            )
+
+
+def try_staging(path: Path, kind: Kind) -> None:
+    """Raises now what `staged` would for a place that cannot be written."""
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    workspace, lock = _claim(target, kind)
+    _discard(workspace, target)
+    os.close(lock)
 
 
 @contextmanager

@@ -80,8 +80,8 @@ class Hops:
             raise TypeError(
                 f"[layer_edges] Expected a batch with one edge_index, got a {type(batch).__name__}."
             )
-        self.nodes: Sequence[int] = getattr(batch, "num_sampled_nodes", None) or []
-        self._edges: Sequence[int] = getattr(batch, "num_sampled_edges", None) or []
+        self.nodes = _counts(batch, "num_sampled_nodes")
+        self._edges = _counts(batch, "num_sampled_edges")
         # A transform may have changed the edges since they were counted.
         self.is_intact = _follows_hops(self._index, self.nodes, self._edges)
 
@@ -90,8 +90,19 @@ class Hops:
         batch, index, nodes = self._batch, self._batch.edge_index, self.nodes
         if self.is_intact:
             return [SortedEdges(index[:, : sum(self._edges[:k])], sum(nodes[:k])) for k in depths]
-        seeds = nodes[0] if nodes else getattr(batch, "batch_size", batch.num_nodes)
+        if index.numel() > 0 and (last := int(index[1].max())) >= batch.num_nodes:
+            raise IndexError(f"[layer_edges] Expected nodes in [0, {batch.num_nodes}), got {last}.")
+        # PyG's batch of several graphs has a `ptr`, and its size counts the graphs.
+        has_seeds = hasattr(batch, "batch_size") and not hasattr(batch, "ptr")
+        seeds = nodes[0] if nodes else batch.batch_size if has_seeds else batch.num_nodes
         return [SortedEdges(index, seeds if k == 1 else batch.num_nodes) for k in depths]
+
+
+def _counts(batch: Any, name: str) -> list[int]:
+    listed = getattr(batch, name, None)
+    if hasattr(batch, "ptr"):  # Several samples, joined.
+        return []
+    return [] if listed is None else _checks.integers("layer_edges", name, listed)
 
 
 def _follows_hops(index: Tensor, nodes: Sequence[int], edges: Sequence[int]) -> bool:

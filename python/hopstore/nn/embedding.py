@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from hopstore import _arrays, _checks, _core, _gpu, _optimizers
 from hopstore.comm import Communicator, allocating, comm_or_alone
+from hopstore.nn.buffers import empty
 from hopstore.table import Table
 
 _OP = "Embedding"
@@ -58,7 +59,8 @@ class Embedding(nn.Module):
     ) -> None:
         super().__init__()
         self.comm, self.optimizer, self._options = comm, optimizer, options
-        self._pending: list[tuple[Tensor, Tensor, int]] = []  # With the gradients' version.
+        self._pending: list[tuple[Tensor, Tensor]] = []
+        self._learns = True
         ranks = comm_or_alone(_OP, comm)
         with ranks.together(_OP):
             shape = _checks.integer(_OP, "num_rows", num_rows), _checks.integer(_OP, "dim", dim)
@@ -103,7 +105,7 @@ class Embedding(nn.Module):
             if dtype is not None and not getattr(dtype, "is_floating_point", False):
                 raise TypeError(f"[{_OP}] Expected dtype to be one of torch's floats, got {dtype}.")
         flat = ids.reshape(-1)
-        if torch.is_grad_enabled():
+        if self._learns and torch.is_grad_enabled():
             # autograd calls a function only if one of its inputs wants a gradient.
             rows: Tensor = _Lookup.apply(torch.empty(0, requires_grad=True), self, flat, dtype)
         else:
@@ -118,23 +120,27 @@ class Embedding(nn.Module):
         ranks = comm_or_alone(_STEP, self.comm)
         with ranks.together(_STEP):
             rate = _size(_STEP, "lr", self.lr if lr is None else lr)
-            if any(rows._version != version for _, rows, version in self._pending):
-                raise ValueError(
-                    f"[{_STEP}] Expected the gradients to stay as backward gave them, got one that "
-                    "was changed in place. Pass backward a copy; zero_grad() drops them."
-                )
             ranks.require_same(_STEP, **{"embedding and lr": (self._serial, rate)})
             core = self.weight.core
-            stream = _gpu.stream_for(core.placement.gpu, *(each[1] for each in self._pending))
+            stream = _gpu.stream_for(core.placement.gpu, *self.gradients())
             gradients = [
                 (_arrays.to_core(_STEP, "ids", ids), _arrays.to_core(_STEP, "gradients", rows))
-                for ids, rows, _ in self._pending
+                for ids, rows in self._pending
             ]
             rule = _optimizers.options_of(_STEP, self.optimizer, self._options)
             state = [table.core for table in self.state.values()]
             _core.apply_gradients(ranks.core, core, rule, state, gradients, rate, stream)
         self._pending.clear()
         self.weight._note_scatter()
+
+    def gradients(self) -> list[Tensor]:
+        """Return this rank's for the next step, one for each look-up, to be changed in place."""
+        return [rows for _, rows in self._pending]
+
+    def requires_grad_(self, requires_grad: bool = True) -> Embedding:
+        """Say whether later look-ups get gradients."""
+        self._learns = bool(requires_grad)
+        return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients without a step."""
@@ -174,7 +180,8 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradients: Tensor) -> tuple[None, None, None, None]:
-        ctx.owner._pending.append((ctx.ids, gradients, gradients._version))
+        # A copy, since autograd may make the same memory a parameter's gradient, which changes.
+        ctx.owner._pending.append((ctx.ids, empty(len(gradients), gradients).copy_(gradients)))
         return None, None, None, None
 
 

@@ -1,7 +1,7 @@
 """The dense part of a layer: a sum of matrix products, and a ReLU.
 
 On the CPU, a large one works through its rows in blocks that stay in the cache from the first
-product to the ReLU, and writes to memory from the pool, which has no pages to fault in.
+product to the ReLU.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from hopstore import _arrays, _core
+from hopstore.nn.buffers import empty
 
 _BLOCK_ROWS = 4096
 
@@ -44,12 +44,6 @@ def _casts(linear: nn.Linear) -> bool:
     return (probe @ probe).dtype != probe.dtype  # As under autocast, in any release of torch.
 
 
-def _empty(rows: int, like: Tensor) -> Tensor:
-    shape, dtype = [rows, like.size(-1)], _arrays.dtype_name(like.dtype)
-    out: Tensor = _arrays.to_torch(_core.allocate("GraphSAGE", shape, dtype))
-    return out
-
-
 def _blocks(rows: int) -> list[slice]:
     return [slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS)]
 
@@ -58,7 +52,7 @@ class _Blockwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, relu: bool, bias: Tensor, *factors: Tensor) -> Tensor:
         inputs, weights = factors[: len(factors) // 2], factors[len(factors) // 2 :]
-        out = _empty(len(inputs[0]), bias)
+        out = empty(len(inputs[0]), bias)
         for rows in _blocks(len(out)):
             block = out[rows].copy_(bias)
             for x, weight in zip(inputs, weights, strict=True):
@@ -74,12 +68,12 @@ class _Blockwise(torch.autograd.Function):
         out, *factors = ctx.saved_tensors
         count, wanted = len(factors) // 2, ctx.needs_input_grad[2:]
         inputs, weights = factors[:count], factors[count:]
-        of_inputs = [_empty(len(x), x) if wanted[i] else None for i, x in enumerate(inputs)]
+        of_inputs = [empty(len(x), x) if wanted[i] else None for i, x in enumerate(inputs)]
         of_weights = [
             torch.zeros_like(weight) if wanted[count + i] else None
             for i, weight in enumerate(weights)
         ]
-        of_bias, masked = gradient.new_zeros(gradient.size(1)), _empty(_BLOCK_ROWS, gradient)
+        of_bias, masked = gradient.new_zeros(gradient.size(1)), empty(_BLOCK_ROWS, gradient)
         for rows in _blocks(len(gradient)):
             block = gradient[rows]
             if out is not None:

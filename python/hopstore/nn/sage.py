@@ -70,7 +70,7 @@ class GraphSAGE(nn.Module):
         hops, depth = Hops(batch), self.num_layers
         means = getattr(batch, "x_mean", None) if x is None else None
         x = self._checked(getattr(batch, "x", None) if x is None else x)
-        if means is None:
+        if means is None or not hops.nodes or not len(x) == len(means) == sum(hops.nodes[:-1]):
             first, *later = hops.edges_of_layers(range(depth, 0, -1))
             own, means = own_rows_and_means(_with_rows(x, batch.num_nodes), first)
         elif hops.is_intact and depth < len(hops.nodes):

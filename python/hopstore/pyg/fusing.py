@@ -23,6 +23,10 @@ def is_wanted(op: str, fuse: Any) -> bool:
 
 def fused_attributes(op: str, source: Source) -> dict[NodeKey, Attribute]:
     """Return the `x` of each node type that has one."""
+    if any("x_mean" in store for store in source.template.stores):
+        raise ValueError(
+            f"[{op}] Expected the name x_mean to be free for fuse='mean', got it taken."
+        )
     found = {}
     for key, nodes in source.nodes.items():
         for x in (each for each in nodes.attributes if each.key == "x"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,9 +44,7 @@ class Batch:
     edge_index: list[torch.Tensor]  # [2, edges] Positions in `nodes`, ordered by destination.
     edges_per_hop: list[list[int]]
     x: dict[int, torch.Tensor]  # Features of the expanded nodes; later also embeddings of all.
-    means: dict[
-        int, torch.Tensor
-    ]  # By edge type: of the sources' features, for each expanded node.
+    means: dict[int, torch.Tensor]  # By edge type: of the sources, for each expanded node.
     y: torch.Tensor  # A class for each seed, if they have any.
     links: list[torch.Tensor]  # The sources and the destinations in `nodes`, negatives last.
 
@@ -59,6 +57,7 @@ class Batches:
     seed: int
     device: torch.device
     team: Team
+    unfused: Collection[int] = ()  # Types whose features come for all nodes, without means.
     stats: Stats = field(default_factory=Stats)  # This rank's, over all epochs.
 
     def epoch(self, seeds: Seeds, number: int, *, taken: int = 0, steps: int = 0) -> Epoch:
@@ -86,7 +85,9 @@ class Batches:
             start, labelled = labelled, labelled + len(positions)
             return self._as_tensors(made, positions, labels[start:labelled])
 
-        tables = [_core.TypedTable(x.core, i, is_fused=True) for i, x in self._tables().items()]
+        tables = [
+            _core.TypedTable(x.core, i, i not in self.unfused) for i, x in self._tables().items()
+        ]
         return Epoch(
             lambda: _core.Pipeline(self._sampler(seeds, gpu), node_tables=tables, gpu=gpu),
             seeds.at,
@@ -109,12 +110,8 @@ class Batches:
             flat: torch.Tensor = _arrays.to_torch(array).reshape(-1, types[position].width)
             return flat.float()
 
-        sample, types, edges, fused = (
-            made.sample,
-            self.reach.nodes,
-            self.reach.edges,
-            self._tables(),
-        )
+        sample, types, edges = made.sample, self.reach.nodes, self.reach.edges
+        fused = [i for i in self._tables() if i not in self.unfused]
         averaged = [j for i in fused for j, each in enumerate(edges) if each.src == i]
         ends = [each for each in (sample.link_src, sample.link_dst) if each is not None]
         return Batch(
@@ -123,7 +120,7 @@ class Batches:
             [each.per_hop for each in sample.nodes],
             [_arrays.to_torch(each.ends) for each in sample.edges],
             [each.per_hop for each in sample.edges],
-            {i: rows(x, i) for i, x in zip(fused, made.node_rows, strict=True)},
+            {i: rows(x, i) for i, x in zip(self._tables(), made.node_rows, strict=True)},
             {j: rows(x, edges[j].src) for j, x in zip(averaged, made.means, strict=True)},
             y.to(self.device, non_blocking=True),
             [_arrays.to_torch(each).to(self.device) for each in ends],

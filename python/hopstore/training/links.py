@@ -88,7 +88,10 @@ def read_links(
         how = f"the latest, from the time {cutoff} on"
     part = np.zeros(len(known), np.int8)  # 0 for train, 1 for val and 2 for test.
     part[order[-2 * size :]], part[order[-size:]] = 1, 2
-    train, val, test = (pairs.distinct(src[at], dst[at]) for at in part[of_edge] == np.c_[:3])
+    parts = part[of_edge] == np.c_[:3]
+    if times is not None:  # An early pair may have later edges too.
+        parts[0] &= times <= cutoff
+    train, val, test = (pairs.distinct(src[at], dst[at]) for at in parts)
 
     reached, hidden = reach(dataset, key[::2], hops), known[part > 0]
     left = [

@@ -67,8 +67,15 @@ class Trainer:
         self._inputs = Inputs(placed, options, team.comm)
         optimizer = Adam(self.model.parameters(), options.lr, self._objective.weight_decay)
         self.weights = Weights(self.model, self._inputs, optimizer, team)
+        unfused = [i for i, each in self._inputs.scalers.items() if not each.commutes_with_means]
         self._batches = Batches(
-            placed.reach, options.fanout, options.batch_size, options.seed, placed.device, team
+            placed.reach,
+            options.fanout,
+            options.batch_size,
+            options.seed,
+            placed.device,
+            team,
+            unfused,
         )
 
     def fit(

@@ -66,6 +66,8 @@ class Checkpoints:
         self._saved_at, self._cost = time.monotonic(), 0.0
 
         staging.check_target(saving.path, CHECKPOINT)
+        if comm.rank == 0:
+            staging.try_staging(saving.path, CHECKPOINT)
         is_there = is_checkpoint(saving.path)
         comm.require_same(_OP, **{"answer to whether --checkpoint holds one": is_there})
         self._found = self._look(dataset) if is_there else None

@@ -11,6 +11,7 @@ from hopstore.table import Table
 
 _SAMPLE_VALUES = 1 << 24  # How many of a table's values the scaler looks at,
 _BLOCK_VALUES = 1 << 18  # and how many at a time, since memory may be short.
+_MOST_SHIFT = 4
 
 
 class Scaler:
@@ -19,6 +20,11 @@ class Scaler:
     def __init__(self, shift: torch.Tensor, scale: torch.Tensor) -> None:
         self.shift, self.scale = shift, scale
         self._is_needed = bool((shift != 0).any() | (scale != 1).any())
+
+    @property
+    def commutes_with_means(self) -> bool:
+        """Whether means may be taken first. A column such as a date's would lose its last digits."""
+        return bool((self.shift.abs() <= _MOST_SHIFT * self.scale).all())
 
     def scale_rows(self, x: torch.Tensor) -> None:
         if self._is_needed:

@@ -42,8 +42,9 @@ def auc(given: NDArray[Any]) -> float | None:
 
 
 def mrr(given: NDArray[Any]) -> float | None:
-    """Return the mean of 1 / a link's rank in its row, which a tie lowers by half a place."""
+    """Return the mean of 1 / a link's rank in its row, as expected if ties are broken at random."""
     if len(given) == 0:
         return None
     above, tied = (given[:, 1:] > given[:, :1]).sum(1), (given[:, 1:] == given[:, :1]).sum(1)
-    return float(np.mean(1 / (1 + above + tied / 2)))
+    harmonic = np.append(0, np.cumsum(1 / np.arange(1, given.shape[1] + 1)))
+    return float(np.mean((harmonic[above + tied + 1] - harmonic[above]) / (tied + 1)))

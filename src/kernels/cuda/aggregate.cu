@@ -72,6 +72,8 @@ void aggregate(const Queue& queue, const RowFinder& rows, DType dtype, std::int6
   if (dtype == DType::kFloat32) return launch.of<float>();
   if (dtype == DType::kFloat16) return launch.of<Float16>();
   if (dtype == DType::kBFloat16) return launch.of<BFloat16>();
+  if (dtype == DType::kInt8) return launch.of<std::int8_t>();
+  if (dtype == DType::kUInt8) return launch.of<std::uint8_t>();
   launch.of<double>();
 }
 

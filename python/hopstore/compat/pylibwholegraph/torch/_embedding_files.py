@@ -40,6 +40,12 @@ def load(
             name: _checked_parts(op, _prefix_of(op, prefix, name), count, embedding, stored)
             for name, stored in tensors.items()
         }
+        counts = {name: sum(file.rows for file in files) for name, files in parts.items()}
+        if len(set(counts.values())) > 1:
+            raise ValueError(
+                f"[{op}] Expected equally many rows in the files of {os.fsdecode(prefix)} for this "
+                f"width and dtype, got {counts}."
+            )
         for files in parts.values():
             _core.require_same_files(op, comm.core, files)
         # No row changes before every rank has found the files sound, and has stopped reading.
@@ -70,7 +76,8 @@ def _checked_parts(
     wanted, width, dtype = embedding.plan.shape[0], stored.shape[1], stored.table.dtype
     files = _files.raw_files(op, utils.get_part_file_list(prefix, count), dtype, width)
     rows, names = sum(file.rows for file in files), f"{prefix}_part_*_of_{count}"
-    if not wanted <= rows < wanted + count * _PADDING_ROWS:
+    # Twice the rows are more likely a table of twice the width, or of a wider dtype.
+    if not 0 <= rows - wanted < max(1, min(wanted, count * _PADDING_ROWS)):
         raise ValueError(
             f"[{op}] Expected {wanted} rows of {width} {dtype} values in {names}, got {rows}."
         )
