@@ -23,7 +23,7 @@ class Scaler:
 
     @property
     def commutes_with_means(self) -> bool:
-        """Whether means may be taken first. A column such as a date's would lose its last digits."""
+        """Whether means may be taken first. A column of dates would lose its last digits."""
         return bool((self.shift.abs() <= _MOST_SHIFT * self.scale).all())
 
     def scale_rows(self, x: torch.Tensor) -> None:
