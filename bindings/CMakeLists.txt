@@ -4,8 +4,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  array.cpp comm.cpp disk.cpp embedding.cpp engines.cpp gpu.cpp graph.cpp hosts.cpp ingest.cpp
-  loader.cpp module.cpp region.cpp relay.cpp sample.cpp sharding.cpp table.cpp wholegraph.cpp)
+  array.cpp comm.cpp disk.cpp embedding.cpp engines.cpp files.cpp gpu.cpp graph.cpp hosts.cpp
+  ingest.cpp loader.cpp module.cpp region.cpp relay.cpp sample.cpp sharding.cpp table.cpp
+  wholegraph.cpp)
 hopstore_warnings(_core)
 set_target_properties(_core PROPERTIES UNITY_BUILD ${HOPSTORE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -76,6 +76,7 @@ void bind_sample(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_comm(nb::module_& module);
 void bind_relay(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_sharding(nb::module_& module);
 void bind_hosts(nb::module_& module);
 void bind_engines(nb::module_& module);

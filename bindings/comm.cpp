@@ -82,6 +82,7 @@ void bind_comm(nb::module_& module) {
   module.def("default_timeout", [] { return default_timeout().count(); });
   module.def("host_name", &host_name);
   module.def("create_unique_id", [] { return bytes_of(UniqueId::create()); });
+  module.def("unique_id_for_hosts", [] { return bytes_of(UniqueId::for_hosts()); });
   module.def(
       "named_unique_id", [](std::string_view name) { return bytes_of(UniqueId::named(name)); },
       "name"_a);

@@ -21,10 +21,6 @@ void bind_engines(nb::module_& module) {
         return Communicator::on_this_host(UniqueId::named(name), rank, size, Seconds(timeout));
       },
       "name"_a, "rank"_a, "size"_a, "timeout"_a, WithoutGil());
-  module.def("unique_id_for_hosts", [] {
-    const UniqueId id = UniqueId::for_hosts();
-    return nb::bytes(id.bytes.data(), id.bytes.size());
-  });
 
   nb::class_<EngineInfo>(module, "EngineInfo")
       .def_ro("name", &EngineInfo::name)

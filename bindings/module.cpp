@@ -23,6 +23,13 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 void bind_system(nb::module_& module) {
+  nb::class_<SystemInfo>(module, "SystemInfo")
+      .def_ro("compiler", &SystemInfo::compiler)
+      .def_ro("vector_unit", &SystemInfo::vector_unit)
+      .def_ro("usable_cores", &SystemInfo::usable_cores)
+      .def_ro("available_bytes", &SystemInfo::available_bytes)
+      .def_ro("private_huge_pages", &SystemInfo::private_huge_pages)
+      .def_ro("shared_huge_pages", &SystemInfo::shared_huge_pages);
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads, "count"_a);
   module.def("pool_idle_bytes", &pool_idle_bytes);
@@ -42,13 +49,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   const nb::exception<GpuError> gpu_error(module, "GpuError", PyExc_RuntimeError);
   const nb::exception<CommError> comm_error(module, "CommError", PyExc_RuntimeError);
-  nb::class_<SystemInfo>(module, "SystemInfo")
-      .def_ro("compiler", &SystemInfo::compiler)
-      .def_ro("vector_unit", &SystemInfo::vector_unit)
-      .def_ro("usable_cores", &SystemInfo::usable_cores)
-      .def_ro("available_bytes", &SystemInfo::available_bytes)
-      .def_ro("private_huge_pages", &SystemInfo::private_huge_pages)
-      .def_ro("shared_huge_pages", &SystemInfo::shared_huge_pages);
   bind_system(module);
   bind_gpu(module);
   bind_array(module);
@@ -62,6 +62,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_relay(module);
   bind_hosts(module);
   bind_engines(module);
+  bind_files(module);
   bind_sharding(module);
   bind_ingest(module);
   bind_wholegraph(module);

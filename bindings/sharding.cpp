@@ -1,8 +1,7 @@
-// Sharded tables and graphs, and the files that fill them.
+// Sharded tables and graphs.
 #include "hopstore/sharding.h"
 
 #include "bindings.h"
-#include "hopstore/files.h"
 #include "table/sharding.h"
 
 namespace hopstore::bindings {
@@ -10,29 +9,9 @@ namespace {
 
 using MaybePartition = std::optional<Partition>;
 
-void bind_files(nb::module_& module) {
-  nb::class_<RowFile>(module, "RowFile")
-      .def(nb::init<std::string, std::int64_t, std::int64_t>(), "path"_a, "rows"_a, "offset"_a)
-      .def_ro("path", &RowFile::path)
-      .def_ro("rows", &RowFile::rows);
-  module.def("raw_file", &raw_file, "op"_a, "path"_a, "row_bytes"_a, WithoutGil());
-  module.def(
-      "describe_files", [](const std::vector<RowFile>& files) { return describe_files(files); },
-      "files"_a, WithoutGil());
-  module.def(
-      "read_rows",
-      [](std::string_view op, const std::vector<RowFile>& files, std::int64_t first,
-         const Table& target, const Stream& stream) {
-        read_rows(op, files, {first}, target.whole(), stream);
-        target.parts()[0].region->note_write();
-      },
-      "op"_a, "files"_a, "first"_a, "target"_a, "stream"_a, WithoutGil());
-}
-
 }  // namespace
 
 void bind_sharding(nb::module_& module) {
-  bind_files(module);
   module.def("even_partition", &even_partition, "rows"_a, "ranks"_a);
   module.def("note_own_writes", &note_own_writes, "op"_a, "table"_a, "stream"_a, WithoutGil());
 
