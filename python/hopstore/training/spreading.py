@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hopstore import _core
 from hopstore.comm import Communicator
+from hopstore.io.sharding import cache_likeliest, divide_cache, graph_holders, rows_within
 from hopstore.training.reach import Reach
 
 _OP = "train"
@@ -25,8 +25,7 @@ class Spreading:
 
 def with_sharded_graphs(reach: Reach, comm: Communicator, topology: str) -> Reach:
     """Collective. They lie in host memory."""
-    holders = comm.split(comm.host) if topology == "host" else comm
-    assert holders is not None
+    holders = graph_holders(comm, topology)
     with comm.together(_OP):
         edges = [replace(each, graph=each.graph.shard(holders)) for each in reach.edges]
     return replace(reach, edges=edges)
@@ -35,20 +34,16 @@ def with_sharded_graphs(reach: Reach, comm: Communicator, topology: str) -> Reac
 def cache_sizes(reach: Reach, budget: int) -> list[int]:
     """Return each type's bytes of `budget`. Those that edges come from cache equal shares."""
     sources = {each.src for each in reach.edges}
-    whole = [
-        each.count * _core.bytes_per_cached_row(each.x.core)
-        if each.x is not None and i in sources
-        else 0
+    tables = [
+        [each.x] if each.x is not None and i in sources else []
         for i, each in enumerate(reach.nodes)
     ]
-    total = max(sum(whole), 1)
-    return [size * min(budget, total) // total for size in whole]
+    return divide_cache(tables, budget)
 
 
 def fill_caches(reach: Reach, sizes: list[int]) -> None:
-    """Collective. Give each host the remote rows that the most edges come from."""
+    """Collective. `sizes` are those of `cache_sizes`."""
     for i, (each, size) in enumerate(zip(reach.nodes, sizes, strict=True)):
-        if each.x is not None and (count := size // _core.bytes_per_cached_row(each.x.core)):
-            graphs = [edges.graph.core for edges in reach.edges if edges.src == i]
-            order = _core.likeliest_remote_rows(each.x.core, graphs, count)
-            _core.cache_remote_rows(each.x.core, order, count, _core.Stream())
+        if each.x is not None and (count := rows_within([each.x], size)):
+            graphs = [edges.graph for edges in reach.edges if edges.src == i]
+            cache_likeliest([each.x], graphs, count)
