@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from optimizer_oracle import Oracle
 from wholegraph_embedding_support import (
     X,
     holding,
@@ -28,44 +29,6 @@ OPTIMIZERS = [
 ]
 
 
-class Oracle:
-    def __init__(self, name, options, dtype=torch.float32):
-        self.name, self.get, self.dtype = name, options.get, dtype
-        names = {"sgd": [], "adagrad": ["state_sum"], "rmsprop": ["v"], "adam": ["m", "v"]}[name]
-        self.tables = {"embedding_tensor": self.rounded(X)}
-        self.tables |= {each: np.zeros(X.shape) for each in names}
-        if name == "adam":
-            self.tables["beta12t"] = np.ones((len(X), 2))
-
-    def rounded(self, values):
-        return torch.from_numpy(values).to(self.dtype).double().numpy()
-
-    def step(self, ids, gradients, lr):
-        decay, epsilon = self.get("weight_decay", 0), self.get("epsilon", 1e-8)
-        for row in set(ids[ids >= 0]):
-            of = {name: table[row] for name, table in self.tables.items()}
-            w, g = of["embedding_tensor"], gradients[ids == row].sum(0, np.float64)
-            if self.get("adam_w"):
-                w -= lr * decay * w
-            else:
-                g += decay * w
-            if self.name == "adagrad":
-                of["state_sum"] += g**2
-                g /= np.sqrt(of["state_sum"]) + epsilon
-            elif self.name == "rmsprop":
-                alpha = self.get("alpha", 0.99)
-                of["v"][:] = alpha * of["v"] + (1 - alpha) * g**2
-                g /= np.sqrt(of["v"]) + epsilon
-            elif self.name == "adam":
-                beta1, beta2 = self.get("beta1", 0.9), self.get("beta2", 0.999)
-                of["beta12t"] *= beta1, beta2
-                of["m"][:] = beta1 * of["m"] + (1 - beta1) * g
-                of["v"][:] = beta2 * of["v"] + (1 - beta2) * g**2
-                first, second = 1 - of["beta12t"]
-                g = of["m"] / first / (np.sqrt(of["v"] / second) + epsilon)
-            w[:] = self.rounded(w - lr * g)
-
-
 def _lookups(step, rank):
     """Two of them, with repeats and negative ids. In each step one of three ranks has none."""
     rng = np.random.default_rng([step, rank])
@@ -76,18 +39,28 @@ def _lookups(step, rank):
     ]
 
 
+def _without_negative_ids(lookups):
+    return [(ids[ids >= 0], gradients[ids >= 0]) for ids, gradients in lookups]
+
+
+def _rounded(values, dtype):
+    return torch.from_numpy(values).to(dtype).float().numpy()
+
+
 def _train(world, name, options, dtype=torch.float32, tolerance=1e-4, **layout):
-    embedding, oracle = holding(world, dtype=dtype, **layout), Oracle(name, options, dtype)
+    embedding = holding(world, dtype=dtype, **layout)
+    oracle = Oracle(_rounded(X, dtype), name, options)
     optimizer = wg.create_wholememory_optimizer(embedding, name, options)
     for step in range(5):
         for ids, gradients in _lookups(step, world.get_rank()):
             embedding.add_gradients(ids.astype(np.int32) if step % 2 else ids, gradients)
         optimizer.step(lr := 0.1 / (step + 1))
-        if made := [each for rank in range(world.get_size()) for each in _lookups(step, rank)]:
-            oracle.step(*map(np.concatenate, zip(*made, strict=True)), lr)
+        ranks = range(world.get_size())
+        oracle.step([_without_negative_ids(_lookups(step, rank)) for rank in ranks], lr)
+        oracle.tables["weight"] = _rounded(oracle.tables["weight"], dtype)
     found = tables_of(embedding, layout.get("round_robin_size", 0))
-    assert list(found) == list(oracle.tables)
-    for key, wanted in oracle.tables.items():
+    assert list(found) == ["embedding_tensor", *list(oracle.tables)[1:]]
+    for key, wanted in zip(found, oracle.tables.values(), strict=True):
         np.testing.assert_allclose(found[key], wanted, tolerance, tolerance / 10, err_msg=key)
 
 
