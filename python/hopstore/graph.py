@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +53,7 @@ def takes_latest(op: str, name: str, strategy: Any) -> bool:
 def require_times(op: str, name: str, times: ArrayLike) -> ArrayLike:
     """Return `times`, unless they are dates, text or objects. The core refuses floats."""
     if not hasattr(times, "__dlpack__"):
-        with suppress(ValueError):  # `to_core` says what is wrong with a ragged list.
+        with contextlib.suppress(ValueError):  # `to_core` says what is wrong with a ragged list.
             times = np.asanyarray(times)
     if isinstance(times, np.ndarray) and times.dtype.kind in "MmOSUc":
         raise TypeError(

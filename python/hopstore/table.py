@@ -46,11 +46,11 @@ class Table:
         self._address = 0
         self._gpu = core.placement.gpu
         self._in_group = self._gpu >= 0 and len(core.gpus) > 1
-        self._may_move = self._gpu >= 0 and not self._in_group and _core.hosts_of(core) is None
-        self._moving = threading.Lock()
-        self._file = ""  # What errors call the file that it maps.
         hosts = _core.hosts_of(core)
         self._hosts = None if hosts is None else Communicator._of(hosts)
+        self._may_move = self._gpu >= 0 and not self._in_group and hosts is None
+        self._moving = threading.Lock()
+        self._file = ""  # What errors call the file that it maps.
 
     @classmethod
     @_gpu.retry_when_full
