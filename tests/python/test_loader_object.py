@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from epoch_support import (
@@ -18,6 +19,7 @@ from epoch_support import (
     plain_data,
     positions_of,
 )
+from loader_support import random_data
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import ImbalancedSampler, ZipLoader
@@ -260,3 +262,30 @@ def test_the_data_of_a_loaders_own_sampler_is_the_loaders():
     other.x = other.x + 1
     loader.node_sampler.data = other
     assert loader.data is other and contents(loader) == contents(make("nodes", other, seed=0))
+
+
+CHANGES = {
+    "replaced": lambda data: data.update({"x": data.x + 1}),
+    "written": lambda data: data.x.add_(1),
+    "written unseen": lambda data: data.x.numpy().fill(3),
+    "moved": lambda data: data.x.share_memory_().add_(1),
+    "retyped": lambda data: setattr(data.x, "data", data.x.view(torch.int32)),
+    "added": lambda data: data.update({"z": data.y + 1}),
+    "deleted": lambda data: data.pop("y"),
+    "rewired": lambda data: data.edge_index[0].fill_(7),
+    "grown": lambda data: data.names.append("last"),
+    "reshaped": lambda data: data.pos.resize((200, 2), refcheck=False),
+    "private": lambda data: setattr(data, "_mark", 1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_call_sees_what_changed_since_the_last(change):
+    data = random_data(names=["some"] * 199, pos=np.arange(400.0))
+    loader, seeds = NeighborLoader(data, [-1]), torch.tensor([3, 9])
+    for _ in range(3):
+        loader(seeds)
+    CHANGES[change](data)
+    ours, fresh = loader(seeds), NeighborLoader(data, [-1])(seeds)
+    np.testing.assert_equal(*({k: np.asarray(v) for k, v in b} for b in (ours, fresh)))
+    assert ours.x.dtype == data.x.dtype and hasattr(ours, "_mark") == (change == "private")

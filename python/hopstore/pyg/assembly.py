@@ -163,7 +163,10 @@ class _Filler:
             store._orig_edge_index = self.stacked(key, "orig_row", "orig_col")
 
     def stacked(self, key: EdgeKey, *names: str) -> torch.Tensor:
-        return torch.stack([self._fields[name].get(key, _no_ids()) for name in names])
+        rows = [self._fields[name].get(key, _no_ids()) for name in names]
+        if all(row.is_cpu and not row.is_floating_point() for row in rows):
+            return torch.from_numpy(np.stack(rows))  # Without waking torch's thread pool.
+        return torch.stack(rows)
 
     def ask(self, source: Source) -> None:
         """Set the attributes of a store that is not ours, which it gives in one call."""

@@ -54,6 +54,9 @@ class Memo:
         result: _Result = entry.result
         return result
 
+    def drop(self, slot: Hashable) -> None:
+        self._entries.pop(slot, None)
+
     def largest(self, slot: Hashable, inputs: Sequence[Any], value: int, *, restart: bool) -> int:
         """Return the largest value since the last restart that came with these very inputs."""
         entry, mark = self._entries.get(slot), [id(value) for value in inputs]

@@ -80,7 +80,10 @@ class Plan:
 
         def index(array: _core.Array) -> Any:
             tensor = _arrays.to_torch(array)
-            return tensor if tensor.dtype == dtype else tensor.to(dtype)
+            if tensor.dtype == dtype or not tensor.is_cpu:
+                return tensor.to(dtype)
+            # torch would wake its thread pool, which then spins on the cores that gather.
+            return torch.from_numpy(tensor.numpy().astype(_arrays.dtype_name(dtype)))
 
         node, batch, node_hops = {}, {}, {}
         for node_type, nodes in zip(source.nodes, sample.nodes, strict=True):

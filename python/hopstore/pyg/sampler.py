@@ -20,6 +20,7 @@ from hopstore.pyg.plan import Output, Plan, Recipe
 from hopstore.pyg.reading import is_store_pair, read_source
 from hopstore.pyg.reading_stores import lends_tables
 from hopstore.pyg.seeding import Seeding
+from hopstore.pyg.snapshots import snapshot
 from hopstore.pyg.source import EdgeKey, NodeKey, Source, named
 
 
@@ -147,11 +148,14 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
     def read(self, custom_cls: Any = None) -> Source:
         """Return the data as it is now, for a new epoch."""
         self._reads += 1
+        self._memo.drop("data")  # It may hold tensors that the data no longer does.
         return read_source(self.op, self.data, self._memo, self.gpu, custom_cls)
 
     def current(self) -> Source:
         """Return the same within an epoch: stores that are not ours are not asked again."""
         read = functools.partial(read_source, self.op, self.data, self._memo, self.gpu)
+        if (seen := snapshot(self.data)) is not None:
+            return self._memo.get("data", seen[0], (seen[1], self.gpu), read)
         if not is_store_pair(self.data) or all(map(lends_tables, self.data)):
             return read()
         return self._memo.get("stores", self.data, (self._reads, self.gpu), read)

@@ -23,17 +23,21 @@ _built: weakref.WeakValueDictionary[tuple[Any, ...], Graph] = weakref.WeakValueD
 # The graph of each pair of tensors, by its id, when it was last read.
 _latest: weakref.WeakValueDictionary[tuple[Any, ...], Graph] = weakref.WeakValueDictionary()
 
+readings = 0  # Counts the writes to `_latest`.
+
 # What each graph with weights or times was made from, whose id is in its key.
 _bases: weakref.WeakKeyDictionary[Graph, Graph] = weakref.WeakKeyDictionary()
 
 
 def graph_of(op: str, name: str, ends: Any, size: tuple[int, int], device: str) -> Graph:
     """Return the graph on `device` of a pair of tensors, which errors call `name`."""
+    global readings
     src, dst = (end.to("cpu" if device == "pinned" else device) for end in ends)
     marks = [_fingerprint(op, f"{name}[{i}]", end, size[i]) for i, end in enumerate((src, dst))]
     key = *marks, len(src), len(dst), size, device
     graph = _shared(key, lambda: Graph.from_edges(src, dst, size, device=device))
     _latest[id(ends), size, device] = graph
+    readings += 1
     return graph
 
 
