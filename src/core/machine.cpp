@@ -136,4 +136,12 @@ bool use_avx2() {
 #endif
 }
 
+bool streams_stores() {
+#ifdef __x86_64__
+  return use_avx2() && __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512vbmi");
+#else
+  return false;
+#endif
+}
+
 }  // namespace hopstore

@@ -20,6 +20,10 @@ namespace hopstore {
 /// Whether the AVX2 kernels are in use. HOPSTORE_SIMD=0 selects the portable ones.
 [[nodiscard]] bool use_avx2();
 
+/// Whether stores that bypass the cache copy faster, as they do on Intel's processors from Ice Lake
+/// on, but not on its Skylake or on AMD's. It implies `use_avx2()`.
+[[nodiscard]] bool streams_stores();
+
 }  // namespace hopstore
 
 #ifdef __x86_64__

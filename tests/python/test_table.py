@@ -104,6 +104,16 @@ def test_any_strides_and_dtypes_equal_numpy(table_backend, seed):
     assert np.array_equal(to_numpy(x), expected) == borrows
 
 
+@pytest.mark.parametrize(("width", "before", "after"), [(1024, 0, 0), (769, 0, 0), (4000, 3, 10)])
+def test_a_gather_too_large_for_the_cache_writes_its_rows_and_nothing_else(width, before, after):
+    rng = np.random.default_rng(width)
+    rows, ids = rng.integers(256, size=(99, width), dtype="u1"), rng.integers(99, size=45_000)
+    ids = ids[: (33 << 20) // width]
+    out = np.zeros((len(ids), before + width + after), "u1")
+    hs.Table.from_array(rows).gather(ids, out=out[:, before : before + width])
+    assert np.array_equal(out, np.pad(rows[ids], [(0, 0), (before, after)]))
+
+
 def test_fields_of_records_and_foreign_byte_orders_are_read_right():
     records = np.zeros(5, dtype=[("flag", "u1"), ("value", "f8"), ("id", "i4")])
     records["value"], records["id"] = np.arange(5) / 2, [4, 0, 4, 1, 2]

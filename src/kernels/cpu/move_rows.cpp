@@ -5,6 +5,10 @@
 #include <cstring>
 #include <vector>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "core/parallel.h"
 #include "core/random.h"
 #include "kernels/cpu/dispatch.h"
@@ -17,6 +21,9 @@ namespace {
 
 constexpr std::int64_t kTaskBytes = 256 << 10;
 constexpr std::int64_t kLine = 64;
+// Narrower rows gain nothing by streaming, and a smaller output may be read from the cache next.
+constexpr std::int64_t kStreamedRow = 768;
+constexpr std::int64_t kStreamedOutput = 32 << 20;
 
 /// Rows for one parallel task. A narrow row still costs a cache line.
 std::int64_t rows_per_task(const RowCopier& copier) {
@@ -97,6 +104,35 @@ HOPSTORE_KERNEL void gather_lines(Rows table, std::span<const std::int64_t> ids,
   walk_prefetched<16>(ids, table, copy_row, bytes);
 }
 
+#ifdef __x86_64__
+/// The same with stores that bypass the cache, which spares reading the output first.
+template <typename Rows>
+HOPSTORE_AVX2 void gather_streaming(Rows table, std::span<const std::int64_t> ids, FlatRows out,
+                                    std::int64_t bytes) {
+  const std::int64_t lead = ceil_div(4 << 10, bytes);
+  const std::int64_t last = std::ssize(ids) - 1;
+  for (std::int64_t i = 0; i <= last; ++i) {
+    const std::byte* from = table(ids[i]);
+    const std::byte* later = table(ids[std::min(i + lead, last)]);
+    std::byte* to = out(i);
+    prefetch_ends(table(ids[std::min(i + lead + 8, last)]), bytes);
+    // A line that two rows share is stored in the usual way.
+    std::int64_t at = -reinterpret_cast<std::intptr_t>(to) & (kLine - 1);
+    if (at > 0) std::memcpy(to, from, at);
+    if (at > 0 || bytes % kLine != 0) __builtin_prefetch(out(std::min(i + lead, last)));
+    for (; at + kLine <= bytes; at += kLine) {
+      __builtin_prefetch(later + at + kLine - 1);
+      for (const std::int64_t half : {at, at + 32}) {
+        _mm256_stream_si256(reinterpret_cast<__m256i*>(to + half),
+                            _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + half)));
+      }
+    }
+    if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
+  }
+  _mm_sfence();
+}
+#endif
+
 std::vector<std::int64_t> look_up(const std::int64_t* row_map, std::span<const std::int64_t> ids) {
   std::vector<std::int64_t> slots(ids.size());
   const auto as_rows = [](const std::int64_t* values) {
@@ -133,6 +169,8 @@ void gather(const TableView& table, const ArrayView& layout, std::span<const std
   if (out.size() == 0) return;
   const RowCopier copier(layout, out);
   const std::int64_t bytes = copier.from_bytes();
+  [[maybe_unused]] const bool streams = copier.moves_bytes() && bytes >= kStreamedRow &&
+                                        out.nbytes() >= kStreamedOutput && streams_stores();
   TableView slots = table;
   slots.row_map = nullptr;
   const auto task = [&](std::int64_t begin, std::int64_t end) {
@@ -142,6 +180,9 @@ void gather(const TableView& table, const ArrayView& layout, std::span<const std
     std::vector<std::int64_t> found;
     if (table.row_map != nullptr) some = found = look_up(table.row_map, some);
     visit_rows(slots, [&](auto rows) {
+#ifdef __x86_64__
+      if (streams) return gather_streaming(rows, some, target, bytes);
+#endif
       if (copier.moves_bytes() && bytes >= kLine) {
         return run_native([&] { gather_lines(rows, some, target, bytes); });
       }
