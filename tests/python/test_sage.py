@@ -102,7 +102,7 @@ def test_a_link_batch_gets_a_row_for_each_end():
 
 
 def test_a_batch_of_many_blocks_has_pygs_gradients():
-    data = random_data(30_000, 900_000)
+    data = random_data(30_000, 1_200_000)
     batch, plain = (first_batch([40, 40, 2], data, fuse=f, disjoint=True) for f in ("mean", None))
     assert len(batch.x) > linears._BLOCK_ROWS
     assert_like_pyg(*twins(3), batch, plain)

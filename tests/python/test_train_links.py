@@ -44,7 +44,7 @@ def test_wiki_vote_beats_the_product_of_degrees(shared_data, tmp_path):
     flags = "--epochs", 1, "--fanout", "5,5", "--batch-size", 1024, "--device", "cpu"
     result = result_of("train", path, "--task", "link", *flags, "--checkpoint", tmp_path / "model")
     assert min(result["test_auc"], result["val_auc"]) > result["test_baseline_auc"] + 0.15
-    assert result["test_mrr"] > 1.5 * result["test_baseline_mrr"] > 0.22  # Chance has 0.17.
+    assert result["test_mrr"] > max(1.5 * result["test_baseline_mrr"], 0.25)  # Chance has 0.17.
 
     dataset = hs.open(path)
     task, everything = read_links(dataset, 0, 2), pairs_of(*dataset.graph.to_edges())
@@ -109,14 +109,20 @@ def test_no_batch_has_a_held_out_edge_or_one_of_its_own_targets(tmp_path, relati
     target, val, test = task.edge_type, held_out(task, "val"), held_out(task, "test")
     stored, train = data[target].edge_index.numpy(), pairs_of(*task.train)
     loops = {(i, i) for i in range(40 * (relation == "knows"))}
-    assert sorted([*train, *val, *test]) == sorted(pairs_of(*stored) - loops)
-    if timed:
+    parts, links = [*train, *val, *test], pairs_of(*stored) - loops
+    assert len(parts) == len(set(parts)) and set(parts) <= links
+    if not timed:
+        assert set(parts) == links
+    else:
         first = {}
         for edge in data[target].time.argsort(descending=True).tolist():
             for pair in joined_pairs(target, target, *stored[:, [edge]]):
                 first[pair] = int(data[target].time[edge])
         early, middle, late = ([first[pair] for pair in part] for part in (train, val, test))
         assert max(early) <= min(middle) and max(middle) <= min(late)
+        # All that is left out is the later reverses of training links.
+        assert pairs_of(*stored[:, data[target].time <= min(middle)]) - loops <= set(parts)
+        assert all(pair[::-1] in train for pair in links - set(parts))
         for edges in task.reach.edges:
             if "time" in (store := data[edges.key]):
                 in_time = pairs_of(*store.edge_index[:, store.time <= min(middle)])
