@@ -2,10 +2,9 @@
 // hosts, laid end to end.
 //
 // All ids go to their owners at once. The rows come back in steps, each for one stretch of the
-// output, so that they are packed, sent and placed while they are still in the CPU's cache. If no
-// row is wanted twice, as in a batch, all steps arrive in one small buffer, which never leaves it.
+// output, which bounds the memory for packing them. If no row is wanted twice, as in a batch, all
+// steps also arrive in one buffer.
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -24,8 +23,8 @@
 namespace hopstore {
 namespace {
 
-const std::int64_t kStretchBytes =
-    std::getenv("STRETCH") ? std::atol(std::getenv("STRETCH")) << 10 : 8 << 20;
+// Each step makes the ranks wait for each other, which costs more than staying in the cache saves.
+constexpr std::int64_t kStretchBytes = 64 << 20;
 
 /// The rows that travel between two ranks, for each step: their places in `held`, or the room for
 /// them.

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from host_checks import check_all, write_datasets
+from host_checks import check_all, check_large_gathers, write_datasets
 from host_support import run_hosts
 from numpy.testing import assert_array_equal
 from process_support import kibibytes
@@ -36,6 +36,10 @@ def datasets(tmp_path_factory):
 )
 def test_every_gather_and_sample_equals_that_of_one_process(datasets, hosts, seeds, options):
     assert run_hosts(hosts, check_all, datasets, seeds, **options) == [("gloo", hosts)] * len(hosts)
+
+
+def test_a_gather_of_several_steps_is_whole():
+    run_hosts((0, 1, 2), check_large_gathers)
 
 
 def _pass_bad_arguments(comm, path):
