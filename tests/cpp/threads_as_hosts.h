@@ -87,7 +87,7 @@ class MailTransport : public Transport {
 
 /// Runs `work` on a rank for each of the mailboxes' hosts, and waits for their epochs.
 inline void on_mailboxes(const std::shared_ptr<Mailboxes>& mail,
-                     const std::function<void(const Communicator&)>& work) {
+                         const std::function<void(const Communicator&)>& work) {
   std::vector<int> all(mail->hosts.size());
   for (int rank = 0; int& member : all) member = rank++;
   {
