@@ -53,7 +53,7 @@ Communicator Communicator::over(std::shared_ptr<Transport> transport, Seconds ti
 
   const auto first = state.hosts.begin();
   const int host = state.hosts[state.rank];
-  const Communicator neighbours = made_together(comm, kOp, [&] {
+  Communicator neighbours = made_together(comm, kOp, [&] {
     return CommInternals::meet(ids[first_on_host(comm)],
                                static_cast<int>(std::count(first, first + state.rank, host)),
                                static_cast<int>(std::ranges::count(state.hosts, host)), timeout);

@@ -65,7 +65,9 @@ struct Communicator::State {
   void describe(int own_rank, int num_ranks, Seconds patience);
 
   /// Across hosts.
-  [[nodiscard]] Transport& transport() const { return post.value().transport(); }
+  [[nodiscard]] Transport& transport() const {
+    return post.value().transport();  // NOLINT(*-unchecked-optional-access): it would throw.
+  }
 
   /// Calls nest, and each needs a `release`.
   /// @throws CommError if another thread has it. Nothing has changed then.

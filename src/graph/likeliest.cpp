@@ -74,6 +74,7 @@ std::vector<std::uint64_t> count_own(const Communicator& comm, const Owners& own
         return std::min(cut(rank) + rows, cut(rank + 1));
       };
       std::vector<Array> parts;
+      parts.reserve(comm.size());
       for (int rank = 0; rank < comm.size(); ++rank) {
         parts.emplace_back(counts.rows(at(rank, done) - first, at(rank, done + step) - first),
                            counts.owner);
@@ -135,6 +136,7 @@ Array likeliest_remote_rows(const Table& table, const std::vector<Graph>& graphs
       return shares;
     };
     std::vector<Array> parts;
+    parts.reserve(comm.size());
     for (int asker = 0; asker < comm.size(); ++asker)
       parts.emplace_back(ranked.rows(0, shares_of(asker)[comm.rank()]), ranked.owner);
     parts = HostsInternals::trade(comm, kRanking, parts);

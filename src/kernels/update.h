@@ -27,10 +27,10 @@ struct Target {
   FlatRows means;    ///< Adam's.
   FlatRows squares;  ///< Of all but SGD.
   FlatRows powers;   ///< Adam's betas, to the power of the row's steps.
-  DType dtype;
-  std::int64_t dim;
-  std::int64_t first;
-  std::int64_t count;
+  DType dtype = DType::kFloat32;
+  std::int64_t dim = 0;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
 };
 
 /// The distinct ids in rising order, and each one's gradient.
@@ -115,10 +115,10 @@ struct Sorted {
 
 struct MakePair {
   Lookup lookup;
-  std::int64_t first;
-  std::int64_t limit;
-  std::uint64_t* rows;
-  std::uint64_t* addresses;
+  std::int64_t first = 0;
+  std::int64_t limit = 0;
+  std::uint64_t* rows = nullptr;
+  std::uint64_t* addresses = nullptr;
 
   HOPSTORE_KERNEL void operator()(std::int64_t i) const {
     rows[i] = lookup.ids[i] < 0 ? limit : lookup.ids[i] - first;

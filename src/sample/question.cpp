@@ -44,9 +44,9 @@ void require_sent(int rank, bool holds, std::string_view what) {
 
 struct Room {
   Array all;
-  std::int64_t* counts;
-  std::int64_t* sources;
-  std::int64_t* ids;
+  std::int64_t* counts = nullptr;
+  std::int64_t* sources = nullptr;
+  std::int64_t* ids = nullptr;
 };
 
 Room room_for_answer(std::int64_t nodes, std::int64_t edges) {

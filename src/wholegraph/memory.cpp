@@ -187,7 +187,7 @@ Array gather_rows(std::string_view op, const Table& table, const ArrayView& ids,
     gather_converted(op, table, ids, out.emplace(zero_rows(op, shape, dtype, ids.device, stream)),
                      stream);
   });
-  return std::move(out).value();
+  return std::move(out).value();  // NOLINT(*-unchecked-optional-access): both ways set it.
 }
 
 void scatter(std::string_view op, const Memory& memory, const Table& table, const ArrayView& ids,

@@ -16,11 +16,11 @@ namespace test {
 // main.cpp
 
 struct Case {
-  const char* name;
-  void (*body)();
-  int least_ranks;
-  int most_ranks;
-  bool is_alone;  ///< It gets processes of its own, in which CUDA has not started.
+  const char* name = nullptr;
+  void (*body)() = nullptr;
+  int least_ranks = 0;
+  int most_ranks = 0;
+  bool is_alone = false;  ///< It gets processes of its own, in which CUDA has not started.
   bool suits_hosts = false;
 };
 

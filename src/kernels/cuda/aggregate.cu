@@ -13,9 +13,9 @@ struct FoldColumn {
   static constexpr int kInFlight = 4;
 
   RowFinder rows;
-  std::int64_t stride;
+  std::int64_t stride = 0;
   Segments segments;
-  std::int64_t width;
+  std::int64_t width = 0;
   Real* out;
 
   [[nodiscard]] HOPSTORE_KERNEL Real term(std::int64_t i, std::int64_t column) const {

@@ -46,9 +46,9 @@ struct CountStep {
 
 template <Optimizer kKind>
 struct UpdateValue {
-  Sorted sorted;
+  Sorted sorted = {};
   update::Target target;
-  update::Rule rule;
+  update::Rule rule = {};
 
   HOPSTORE_KERNEL void operator()(std::int64_t item) const {
     const std::int64_t i = item / target.dim;
