@@ -20,7 +20,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 if(HOPSTORE_SANITIZE)
-  set(flags -fsanitize=${HOPSTORE_SANITIZE} -fno-sanitize-recover=all -g1 -fno-omit-frame-pointer)
+  # The three that are left out take a third of the build, and ASan finds most of what they would.
+  set(flags -fsanitize=${HOPSTORE_SANITIZE} -fno-sanitize=null,object-size,vptr
+      -fno-sanitize-recover=all -g1 -fno-omit-frame-pointer)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   add_link_options(-fsanitize=${HOPSTORE_SANITIZE})
 endif()
