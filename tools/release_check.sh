@@ -74,7 +74,7 @@ assert (ds.x.aggregate(nodes, [0, len(nodes)], 'max') == ds.x[nodes].max(0)).all
     train_and_predict
     ;;
   git)
-    new_environment "hopstore[torch] @ git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
+    new_environment torch "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
     train_and_predict
     ;;
   *)
