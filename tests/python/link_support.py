@@ -51,7 +51,8 @@ def one_batch(*args, **options):
 
 
 def as_pairs(rows):
-    return list(zip(*(row.tolist() for row in rows), strict=True))
+    """A row may be PyG's `Index`, which has no `tolist` before PyG 2.7."""
+    return list(zip(*(getattr(row, "_data", row).tolist() for row in rows), strict=True))
 
 
 def global_pairs(batch, edge_type, name="edge_label_index"):

@@ -173,6 +173,14 @@ def test_the_runner_stands_in_for_absent_packages_alone_and_says_so_once(tmp_pat
     assert result.stderr.count(NOTICE) == 1 and "No module named 'cugraph.gnn'" in result.stderr
 
 
+@without_rapids
+def test_dask_does_not_find_the_stand_in_for_rmm(tmp_path):
+    pytest.importorskip("distributed")
+    code = "import sys, distributed; print('rmm' in sys.modules)"
+    result = _python(tmp_path, "-m", "hopstore.compat", "main.py", main=code)
+    assert result.stdout == "False\n" and NOTICE not in result.stderr
+
+
 def _allocators(_):
     import torch
 
@@ -190,8 +198,9 @@ def _allocators(_):
     torch.cuda.memory.change_current_allocator(rmm_torch_allocator)
     with pytest.raises(AttributeError):  # Any other allocator still reaches torch.
         torch.cuda.change_current_allocator(None)
-    with torch.cuda.use_mem_pool(torch.cuda.MemPool(rmm_torch_allocator.allocator())):
-        pass
+    if hasattr(torch.cuda, "use_mem_pool"):
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool(rmm_torch_allocator.allocator())):
+            pass
     if not has_cupy:
         import cupy
 

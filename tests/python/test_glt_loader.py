@@ -182,7 +182,9 @@ def test_a_seed_fixes_all_epochs_whatever_the_threads():
         return [[batch.node.tolist() for batch in loader] for _ in range(2)]
 
     first = epochs(seed=1, num_workers=1)
-    assert epochs(sent, seed=1, num_workers=3) == first != epochs(seed=2) and first[0] != first[1]
+    assert epochs(seed=1, num_workers=3) == first != epochs(seed=2) and first[0] != first[1]
+    if hasattr(torch.Generator, "__setstate__"):  # torch 2.3 cannot pickle one.
+        assert epochs(sent, seed=1) == first
     torch.manual_seed(0)
     first = epochs()
     torch.manual_seed(0)

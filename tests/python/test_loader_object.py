@@ -26,6 +26,8 @@ from torch_geometric.loader import ImbalancedSampler, ZipLoader
 
 from hopstore.pyg import FeatureStore, GraphStore, NeighborLoader, NeighborSampler
 
+UNORDERED = {"in_order": False} if "in_order" in inspect.signature(DataLoader).parameters else {}
+
 
 @pytest.mark.parametrize("kind", ["nodes", "typed links"])
 @pytest.mark.parametrize(
@@ -39,7 +41,7 @@ from hopstore.pyg import FeatureStore, GraphStore, NeighborLoader, NeighborSampl
         {"batch_sampler": [[3], torch.tensor([1, 0]), (2, 2), range(4, 7)]},
         {"batch_size": 5, "num_workers": 2, "persistent_workers": True, "prefetch_factor": 1},
         {"batch_size": 5, "num_workers": 1, "multiprocessing_context": "spawn", "timeout": 60},
-        {"batch_size": 5, "worker_init_fn": abs, "in_order": False, "pin_memory_device": ""},
+        {"batch_size": 5, "worker_init_fn": abs, "pin_memory_device": "", **UNORDERED},
     ],
 )
 def test_batches_have_the_positions_that_torchs_loader_gives(kind, options):

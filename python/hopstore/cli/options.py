@@ -8,7 +8,7 @@ AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON 
 Fanout: TypeAlias = Annotated[
     str, typer.Option(metavar="K,K,...", help="Neighbours a node for each hop; -1 takes all.")
 ]
-BatchSize: TypeAlias = Annotated[int, typer.Option(min=1, help="Seed nodes in a batch.")]
+BatchSize: TypeAlias = Annotated[int, typer.Option(min=1, help="Seed nodes, or links, in a batch.")]
 
 
 def parse_fanout(op: str, text: str) -> list[int]:

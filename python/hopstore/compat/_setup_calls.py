@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -83,6 +84,8 @@ class _StandIns:
         needed = "rmm" if name == "cupy" else name.rpartition(".")[0]
         if name not in _MODULES or (needed and not isinstance(sys.modules.get(needed), _StandIn)):
             return None
+        if not needed and _importer() in ("dask", "distributed"):  # They too are only asking.
+            return None
         return ModuleSpec(name, _StandIns, is_package=True)  # type: ignore[arg-type]
 
     @staticmethod
@@ -95,6 +98,13 @@ class _StandIns:
         if module.__name__ == "rmm.allocators.torch":
             _teach_torch()
         _give_notice()
+
+
+def _importer() -> str:
+    """Return the package whose `import` statement a finder was called for."""
+    frames = traceback.walk_stack(sys._getframe(2))
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames)
+    return next((name for name in packages if "importlib" not in name), "")
 
 
 def request() -> None:

@@ -33,7 +33,8 @@ def at(seeds: Any, positions: Positions) -> Any:
     for name, value in vars(seeds).items():
         if isinstance(value, torch.Tensor):
             # torch would wake its thread pool for it.
-            is_plain = value.dtype in (torch.long, torch.float32) and not value.requires_grad
+            dtype = _arrays.dtype_name(value.dtype)
+            is_plain = ("int" in dtype or dtype == "float32") and not value.requires_grad
             setattr(
                 part, name, torch.from_numpy(value.numpy()[positions]) if is_plain else value[index]
             )

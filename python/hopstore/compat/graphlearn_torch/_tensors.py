@@ -58,9 +58,11 @@ def tensor_of(table: Table) -> torch.Tensor:
     core, dtype = table.core, getattr(torch, table.dtype)
     size = max(core.offset + core.nbytes, dtype.itemsize)
     storage = torch.UntypedStorage._new_shared_fd_cpu(core.region.fd, size)  # type: ignore[attr-defined]
-    storage._hopstore_table = table, storage.data_ptr()
     tensor = torch.empty(0, dtype=dtype, device="cpu")
     tensor.set_(storage, core.offset // dtype.itemsize, table.shape)  # type: ignore[call-overload]
+    del storage  # torch 2.3 keeps attributes only on the object that the tensor gives.
+    storage = tensor.untyped_storage()
+    storage._hopstore_table = table, storage.data_ptr()
     return tensor
 
 

@@ -152,7 +152,8 @@ def take(op: str, name: str, table: Table, ids: torch.Tensor) -> torch.Tensor:
         rows: torch.Tensor = table.gather(ids)
     except IndexError:
         count, signed = len(table), ids.long()
-        stray = (signed < (-count if ids.dtype.is_signed else 0)) | (signed >= count)
+        lowest = 0 if _arrays.dtype_name(ids.dtype).startswith("u") else -count
+        stray = (signed < lowest) | (signed >= count)
         if stray.any():
             first = ids[int(stray.nonzero()[0])].item()
             raise IndexError(
