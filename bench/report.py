@@ -33,7 +33,7 @@ def compare(section: Section, figures: Figures, ratio: Ratio) -> tuple[str, floa
 
 def ratios_of(section: Section, figures: Figures) -> dict[str, float]:
     compared = ((ratio.ours, *compare(section, figures, ratio)) for ratio in section.ratios)
-    return {f"{ours} / {peer}": round(middle, 2) for ours, peer, middle, _ in compared}
+    return {f"{ours} / {peer}": round(middle, 4) for ours, peer, middle, _ in compared}
 
 
 def ratio_row(section: Section, figures: Figures, ratio: Ratio) -> str:

@@ -62,7 +62,7 @@ def tensor_of(table: Table) -> torch.Tensor:
     tensor.set_(storage, core.offset // dtype.itemsize, table.shape)  # type: ignore[call-overload]
     del storage  # torch 2.3 keeps attributes only on the object that the tensor gives.
     storage = tensor.untyped_storage()
-    storage._hopstore_table = table, storage.data_ptr()
+    vars(storage)["_hopstore_table"] = table, storage.data_ptr()
     return tensor
 
 
