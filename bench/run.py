@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 
 from plan import SECTIONS, WORKERS, Entry, Section
-from prepare import prepare, prepare_larger, prepare_times
+from prepare import prepare_larger, prepare_times
 from report import Figures, ratios_of, report
+from starting import start
 from turns import take_turns
 
 
@@ -56,16 +57,9 @@ def measure(section: Section, peers: Path) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
     parser.add_argument("--peers", type=Path, required=True, help="holds the pyg and dgl prefixes")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--ratios", type=Path, help="a JSON file whose sections are updated")
-    args = parser.parse_args()
-
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    args = start(parser, SECTIONS)
     if "time" in args.only:
         prepare_times()
     if "larger" in args.only:

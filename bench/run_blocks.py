@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from plan import TUNED, Entry, Ratio, Section
 from report import MISSED, Figures, report
 from timing import proc_bytes
-from turns import take_turns
+from turns import take_turns, use_two_cores
 from workload import require
 
 from hopstore.compat.dislib.data.tensor import create_ds_tensor, load_dataset, shuffle
@@ -154,8 +154,7 @@ def main() -> None:
     if not 0 < args.scale <= 3:  # Beyond that, float32 cannot number the samples.
         parser.error(f"expected a scale in (0, 3], got {args.scale}")
 
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    use_two_cores()
     if args.data:
         args.data.mkdir(parents=True, exist_ok=True)
 

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from plan import TUNED, WORKERS, Entry, Ratio, Section
-from prepare import prepare
 from report import Figures, report
 from run import run_trial
+from starting import start
 from turns import take_turns
 
 _VARIABLES = {"plain": {}, "small pages": WORKERS["small pages"][1], "tuned": TUNED}
@@ -85,15 +85,7 @@ def measure(section: Section) -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    args = parser.parse_args()
-
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    args = start(argparse.ArgumentParser(description=__doc__), SECTIONS)
     for name in args.only:
         print("\n".join(report(SECTIONS[name], measure(SECTIONS[name]))), flush=True)
 

@@ -5,13 +5,11 @@ loopback, with one core's worth each.
 """
 
 import argparse
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from launch import run_on_ranks
 from plan import TUNED, Entry, Ratio, Section
-from prepare import prepare
+from starting import start
 
 _GLOO = "torch on gloo, reused buffers"
 _PYG = "pyg-lib and all-to-all, reused buffers"
@@ -72,15 +70,7 @@ SECTIONS: dict[str, tuple[Section, dict[str, str]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    args = parser.parse_args()
-
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    args = start(argparse.ArgumentParser(description=__doc__), SECTIONS)
     for name in args.only:
         section, variables = SECTIONS[name]
         run_on_ranks(section, 2, as_hosts=True, variables=variables)

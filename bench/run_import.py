@@ -17,7 +17,7 @@ from make_graph import NODES, make_graph
 from plan import Entry, Ratio, Section
 from pyarrow import csv
 from report import report
-from turns import take_turns
+from turns import take_turns, use_two_cores
 
 SECTION = Section(
     "Shuffled edges from CSV to CSC, 2 cores",
@@ -62,8 +62,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
     args = parser.parse_args()
 
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    use_two_cores()
     scales = {"whole": args.scale, "tenth": args.scale / 10}
     folders = {case: args.data / f"csv-{scale:g}" for case, scale in scales.items()}
     for case, folder in folders.items():

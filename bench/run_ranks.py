@@ -4,12 +4,11 @@ Each section starts its own ranks, which take every turn together.
 """
 
 import argparse
-import os
-from pathlib import Path
 
 from launch import run_on_ranks
 from plan import Entry, Ratio, Section
-from prepare import prepare, prepare_files
+from prepare import prepare_files
+from starting import start
 
 
 def _entry(case: str, **arguments: object) -> Entry:
@@ -109,15 +108,7 @@ SECTIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="folder for the generated data")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full node count")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    args = parser.parse_args()
-
-    # The targets are for two cores, also on a machine with more.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    prepare(args.data.absolute() / f"scale-{args.scale:g}", args.scale)
+    args = start(argparse.ArgumentParser(description=__doc__), SECTIONS)
     prepare_files()
     for name in args.only:
         size, section = SECTIONS[name]

@@ -1,5 +1,6 @@
 """Has a section's contenders take turns."""
 
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -18,3 +19,8 @@ def take_turns(section: Section, trial: Callable[[str, list[int]], dict[str, flo
             if number > 0:
                 figures[names[turn]].append(result)
     return figures
+
+
+def use_two_cores() -> None:
+    """The targets are for two cores, also on a machine with more."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
