@@ -33,16 +33,6 @@ def rank_and_size() -> tuple[int, int]:
     return launch.rank, launch.size
 
 
-def _number(name: str) -> int:
-    try:
-        return int(os.environ[name])
-    except (KeyError, ValueError):
-        raise ValueError(
-            f"[{_OP}] Expected the launcher to set {name} to an integer, got "
-            f"{os.environ.get(name)!r}."
-        ) from None
-
-
 def _store_of_launcher(timeout: float) -> Any:
     """Return the store that `init_process_group` would use, and can still use afterwards."""
     if (process := os.getpid()) not in _stores:

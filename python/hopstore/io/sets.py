@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -86,10 +87,8 @@ class NodeSet:
         entry = self._entries.get("ids")
         if entry is None:
             return IdIndex(np.arange(self.num_nodes, dtype=np.int64))
-        try:
+        with self._naming(entry.file):
             return IdIndex(decode_ids(self._tables["ids"], entry))
-        except ValueError as error:
-            raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -97,10 +96,8 @@ class NodeSet:
         entry = self._entries.get("ids")
         if entry is None:
             return fingerprint_rows(self.num_nodes)
-        try:
+        with self._naming(entry.file):
             return fingerprint_stored(self._tables["ids"], entry)
-        except ValueError as error:
-            raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
 
     def _id_batches(self) -> Iterator[NDArray[Any]]:
         """Yields `ids` in parts, without keeping them. The first part is empty."""
@@ -110,11 +107,16 @@ class NodeSet:
         if entry is None:
             yield from row_batches(self.num_nodes)
             return
-        try:
+        with self._naming(entry.file):
             for batch in stored_batches(self._tables["ids"], entry):
                 yield batch.to_numpy(zero_copy_only=False)
+
+    @contextmanager
+    def _naming(self, file: str) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:
-            raise ValueError(f"[ids] {self._path / entry.file}: {error}") from None
+            raise ValueError(f"[ids] {self._path / file}: {error}") from None
 
     def _shard(self, comm: Communicator, *, features: bool) -> None:
         """Moves the large arrays to shared memory. Each mapping goes as soon as it is copied."""

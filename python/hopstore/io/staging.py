@@ -72,32 +72,30 @@ def staged(path: Path, kind: Kind = DATASET) -> Iterator[Path]:
     The caller syncs the files that it writes there.
     """
     check_target(path, kind)
+    with _workspace_for(path, kind) as (workspace, target):
+        yield workspace / "new"
+        _sync(workspace / "new")
+        _publish(workspace, target, kind)
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """The same for one file, which the caller makes and syncs. Its folder is free for scratch."""
+    with _workspace_for(path, DATASET) as (workspace, target):
+        yield workspace / "new" / "file"
+        (workspace / "new" / "file").replace(target)
+
+
+@contextmanager
+def _workspace_for(path: Path, kind: Kind) -> Iterator[tuple[Path, Path]]:
+    """Yields one with an empty `new`, and the real target, which the block is to replace."""
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     _sweep(target)
     workspace, lock = _claim(target, kind)
     try:
         (workspace / "new").mkdir()
-        yield workspace / "new"
-        _sync(workspace / "new")
-        _publish(workspace, target, kind)
-        _sync(target.parent)
-    finally:
-        _discard(workspace, target)
-        os.close(lock)
-
-
-@contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
-    """The same for one file, which the caller makes and syncs. Its folder is free for scratch."""
-    target = Path(os.path.realpath(path))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _sweep(target)
-    workspace, lock = _claim(target, DATASET)
-    try:
-        (workspace / "new").mkdir()
-        yield workspace / "new" / "file"
-        (workspace / "new" / "file").replace(target)
+        yield workspace, target
         _sync(target.parent)
     finally:
         _discard(workspace, target)

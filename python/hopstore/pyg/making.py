@@ -170,12 +170,10 @@ class BatchMaking(torch.utils.data.DataLoader[Any], abc.ABC):
         out, indices = plan.output(made.sample, self._metadata(seeds, made.sample))
         if ahead is None:
             return self._filter(plan.source, out)
-        read: dict[str, Any] = {
-            "rows": ahead.rows_of(made),
-            "fused": ahead.fused,
-            "means": ahead.means_of(made),
-        }
-        batch = assemble(self._op, plan.source, out, indices=indices, **read)
+        rows, means = ahead.rows_of(made), ahead.means_of(made)
+        batch = assemble(
+            self._op, plan.source, out, indices=indices, rows=rows, fused=ahead.fused, means=means
+        )
         self._label(batch, out.metadata)
         return batch
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from hopstore import _core, _gpu
-from hopstore.comm import Communicator
+from hopstore.comm import Communicator, comm_or_alone
 from hopstore.table import Table
 from hopstore.training.reach import Reach
 from hopstore.training.spreading import Spreading, cache_sizes, fill_caches, with_sharded_graphs
@@ -41,7 +41,7 @@ def place(
     With `on_disk` the features stay where they are, whatever their size. Across hosts the rest is
     sharded, as `spreading` says.
     """
-    comm = comm or Communicator(Communicator.unique_id(), 0, 1)
+    comm = comm_or_alone(_OP, comm)
     spreading, notes = spreading or Spreading(), list[str]()
     try:
         with comm.together(_OP):
