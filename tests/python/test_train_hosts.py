@@ -18,7 +18,7 @@ from dataset_support import require, run
 from host_support import network, require_network, run_hosts
 from mpi_support import mpirun
 from rank_support import run_ranks
-from train_support import fail_at_call, films, no_room, saved
+from train_support import assert_one_message, fail_at_call, films, no_room, saved, with_a_nan
 
 import hopstore as hs
 from hopstore import synthetic
@@ -144,15 +144,7 @@ def bad_input(comm, path, other_path):
 
 
 def test_bad_input_on_one_host_ends_all_with_one_message(path, tmp_path):
-    x = np.ones((40, 2))
-    x[7] = np.nan  # Without edges, one rank alone meets it.
-    graph, split = hs.Graph.from_edges([0], [0], num_nodes=40), {"train": np.arange(40)}
-    write_dataset(tmp_path / "nan.hop", graph, x=x, y=np.arange(40) % 2, split=split)
-    per_rank = run_hosts((0, 0, 1), bad_input, path, tmp_path / "nan.hop")
-    for (first, text), *others in zip(*per_rank, strict=True):
-        assert (first.status, first.out, first.err.count("error: ")) == (2, "", 1), first
-        assert text in first.err
-        assert [outcome for outcome, _ in others] == [(2, "", "")] * 2
+    assert_one_message(run_hosts((0, 0, 1), bad_input, path, with_a_nan(tmp_path)))
 
 
 def lose_a_rank(comm, path, inside_torch):

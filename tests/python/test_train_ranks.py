@@ -11,7 +11,15 @@ import pytest
 import torch
 from dataset_support import require, run
 from rank_support import run_ranks
-from train_support import fail_at_call, films, no_room, one_torch_thread, saved  # noqa: F401
+from train_support import (  # noqa: F401
+    assert_one_message,
+    fail_at_call,
+    films,
+    no_room,
+    one_torch_thread,
+    saved,
+    with_a_nan,
+)
 
 import hopstore as hs
 from hopstore import synthetic
@@ -121,17 +129,7 @@ def bad_input(comm, path, other_path):
 
 
 def test_bad_input_on_one_rank_ends_all_with_one_message(path, tmp_path):
-    x = np.ones((40, 2))
-    x[7] = np.nan  # Without edges, one rank alone meets it.
-    graph = hs.Graph.from_edges([0], [0], num_nodes=40)
-    split = {"train": np.arange(40)}
-    write_dataset(tmp_path / "nan.hop", graph, x=x, y=np.arange(40) % 2, split=split)
-    for (first, text), *others in zip(
-        *run_ranks(3, bad_input, path, tmp_path / "nan.hop"), strict=True
-    ):
-        assert (first.status, first.out, first.err.count("error: ")) == (2, "", 1), first
-        assert text in first.err
-        assert [outcome for outcome, _ in others] == [(2, "", "")] * 2
+    assert_one_message(run_ranks(3, bad_input, path, with_a_nan(tmp_path)))
 
 
 def die():

@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from dataset_support import run
 from torch_geometric.data import HeteroData
 
 import hopstore as hs
+from hopstore.io.writer import write_dataset
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -69,3 +71,19 @@ def films(num_movies=120):
 def saved(data, folder):
     hs.save(data, folder / "films.hop")
     return folder / "films.hop"
+
+
+def with_a_nan(folder):
+    x = np.ones((40, 2))
+    x[7] = np.nan  # Without edges, one rank alone meets it.
+    graph, split = hs.Graph.from_edges([0], [0], num_nodes=40), {"train": np.arange(40)}
+    write_dataset(folder / "nan.hop", graph, x=x, y=np.arange(40) % 2, split=split)
+    return folder / "nan.hop"
+
+
+def assert_one_message(per_rank):
+    """Each of three ranks has a list of failed commands, with the text that rank 0 must print."""
+    for (first, text), *others in zip(*per_rank, strict=True):
+        assert (first.status, first.out, first.err.count("error: ")) == (2, "", 1), first
+        assert text in first.err
+        assert [outcome for outcome, _ in others] == [(2, "", "")] * 2
